@@ -13,12 +13,13 @@ demo: .venv/.installed
 
 # For ratios, name a proxy to compare with: make bench PEER="node /path/to/proxy/server.mjs"
 bench: .venv/.installed
-	$(BIN)/python -m tests.bench.latency $(if $(PEER),--peer "$(PEER)")
+	$(BIN)/python -m bench.latency $(if $(PEER),--peer "$(PEER)")
 
 lint: .venv/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from cachefixctl import commands
-from cachefixctl.layout import error_text
+from cachefixctl.term.layout import error_text
 from cachefixd import __version__
-from cachefixd.errors import UserError
+from cachefixd.base.errors import UserError
 
 
 class Commands(click.Group):

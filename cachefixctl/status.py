@@ -3,12 +3,12 @@
 import os
 import sys
 
-from cachefixctl import client
-from cachefixctl.layout import bold, error_text, print_json, print_lines
+from cachefixctl.daemon import client
+from cachefixctl.term.layout import bold, error_text, print_json, print_lines
 from cachefixctl.views import extensions
 from cachefixctl.views.status import overview, warnings
 from cachefixd import __version__
-from cachefixd.errors import UserError
+from cachefixd.base.errors import UserError
 
 TIMEOUT_SECONDS = 5
 

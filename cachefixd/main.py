@@ -7,16 +7,17 @@ import signal
 import sys
 from pathlib import Path
 
-from cachefixd import __version__, paths
-from cachefixd.errors import UserError
-from cachefixd.lifecycle import claim, log
+from cachefixd import __version__
+from cachefixd.app import instance_lock, log
+from cachefixd.base import folders, paths
+from cachefixd.base.errors import UserError
 
 
 def main() -> None:
     arguments = _parser().parse_args()
     # Until the event loop takes it over, a request to reload would end the process.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    claim.keep_state_private()
+    instance_lock.keep_state_private()
     with log.to_stderr():
         try:
             _run(arguments.port, arguments.private)
@@ -31,12 +32,13 @@ def _run(port: int | None, private: Path | None) -> None:
     import msgspec
     import trio
 
-    from cachefixd.daemon import Daemon
+    from cachefixd.app.daemon import Daemon
+    from cachefixd.app.tuning import tune_process
     from cachefixd.proxy.listeners import open_listeners, tcp_listener
     from cachefixd.settings.live import LiveSettings
 
     sockets = [paths.control_socket(), paths.spare_control_socket()]
-    with claim.control_socket([private / paths.CONTROL_SOCKET] if private else sockets) as control:
+    with instance_lock.control_socket([private / folders.CONTROL_SOCKET] if private else sockets) as control:
         settings = LiveSettings(os.environ)
         address = settings.current.proxy
         if private:
@@ -45,7 +47,9 @@ def _run(port: int | None, private: Path | None) -> None:
             listeners = open_listeners(
                 address if port is None else msgspec.structs.replace(address, port=port)
             )
-        trio.run(Daemon(settings, listeners, control, private=private is not None).run)
+        daemon = Daemon(settings, listeners, control, private=private is not None)
+        tune_process()
+        trio.run(daemon.run)
 
 
 def _port(text: str) -> int:

@@ -1,8 +1,8 @@
 import pytest
 from hypothesis import settings
 
-from tests.isolation import isolated
-from tests.rig import Rig
+from tests.support.isolation import isolated
+from tests.support.rig import Rig
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

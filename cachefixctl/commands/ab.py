@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 import click
 
 from cachefixctl.experiments import consent
-from cachefixctl.layout import counted, print_json, print_lines
-from cachefixctl.output import json_option
-from cachefixd.errors import UserError
+from cachefixctl.term.layout import counted, print_json, print_lines
+from cachefixctl.term.output import json_option
+from cachefixd.base.errors import UserError
 
 if TYPE_CHECKING:
     from cachefixctl.experiments.results import Results

@@ -4,13 +4,13 @@ from typing import Any
 
 import click
 
-from cachefixctl import client
-from cachefixctl.changes import change, config_without_daemon, hook_overrides
-from cachefixctl.layout import print_json, print_lines, styled
-from cachefixctl.output import dry_run_option, json_option, say
-from cachefixctl.text import printable
-from cachefixd import paths
-from cachefixd.errors import UserError
+from cachefixctl.daemon import client
+from cachefixctl.install.configure import change, config_without_daemon, hook_overrides
+from cachefixctl.term.layout import print_json, print_lines, styled
+from cachefixctl.term.output import dry_run_option, json_option, say
+from cachefixctl.term.text import printable
+from cachefixd.base import paths
+from cachefixd.base.errors import UserError
 
 
 def _key_names(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
@@ -112,7 +112,7 @@ def get(key: str, as_json: bool) -> None:
 def set_(pairs: tuple[str, ...], dry_run: bool) -> None:
     """Change settings. Write a list as in TOML: '["a", "b"]'."""
     from cachefixd.settings.keys import split
-    from cachefixd.settings.typed import value_for
+    from cachefixd.settings.parse_value import value_for
 
     if len(pairs) % 2:
         raise click.UsageError("Give a value after each key, as in `cachefixctl config set proxy.port 9802`.")

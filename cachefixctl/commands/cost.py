@@ -1,9 +1,9 @@
 import click
 
-from cachefixctl.layout import print_json, print_lines
-from cachefixctl.output import json_option
-from cachefixctl.since import since_option
-from cachefixd import paths
+from cachefixctl.term.layout import print_json, print_lines
+from cachefixctl.term.output import json_option
+from cachefixctl.term.since import since_option
+from cachefixd.base import paths
 
 
 @click.command()
@@ -23,11 +23,11 @@ def command(since: float, by: str, as_json: bool) -> None:
     """
     import msgspec
 
+    from cachefixctl.spending.bill import bill
     from cachefixctl.views.spending import cost_lines
+    from cachefixd.accounting.calls import calls_since, kept_from
+    from cachefixd.api.prices import Prices
     from cachefixd.settings.load import load
-    from cachefixd.telemetry.bill import bill
-    from cachefixd.telemetry.prices import Prices
-    from cachefixd.telemetry.records import calls_since, kept_from
 
     prices = Prices(load().prices)
     report = {

@@ -1,7 +1,7 @@
 import click
 
-from cachefixctl.layout import print_json, print_lines
-from cachefixctl.output import json_option
+from cachefixctl.term.layout import print_json, print_lines
+from cachefixctl.term.output import json_option
 
 
 @click.command()
@@ -13,7 +13,7 @@ def command(as_json: bool) -> None:
     temporary folder. It needs no key and no network, and leaves nothing behind.
     """
     from cachefixctl.demo.play import run
-    from cachefixctl.views.demo import lines
+    from cachefixctl.demo.report import lines
 
     report = run()
     if as_json:

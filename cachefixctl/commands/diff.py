@@ -2,9 +2,9 @@ from pathlib import Path
 
 import click
 
-from cachefixctl.layout import print_json, print_lines
-from cachefixctl.output import json_option
-from cachefixd.errors import UserError
+from cachefixctl.term.layout import print_json, print_lines
+from cachefixctl.term.output import json_option
+from cachefixd.base.errors import UserError
 
 _PATH = click.Path(path_type=Path)
 
@@ -27,8 +27,8 @@ def command(a: Path | None, b: Path | None, sent: bool, every: bool, as_json: bo
     """
     from msgspec import to_builtins
 
-    from cachefixctl.diagnosis.divergence import Candidate, compare, successive
-    from cachefixctl.diagnosis.saved import capture_folder, read_all, read_one
+    from cachefixctl.captures.diff import Candidate, compare, successive
+    from cachefixctl.captures.load import capture_folder, read_all, read_one
     from cachefixctl.views import diff as view
 
     a = a or capture_folder()

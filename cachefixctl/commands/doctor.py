@@ -1,8 +1,8 @@
 import click
 
-from cachefixctl.layout import columns, counted, print_json, print_lines, styled
-from cachefixctl.output import json_option
-from cachefixctl.text import printable
+from cachefixctl.term.layout import columns, counted, print_json, print_lines, styled
+from cachefixctl.term.output import json_option
+from cachefixctl.term.text import printable
 
 _COLOURS = {"ok": "green", "advice": "yellow", "fault": "red"}
 
@@ -14,7 +14,7 @@ def command(as_json: bool) -> None:
 
     It changes nothing, and says how to fix each fault.
     """
-    from cachefixctl.install.doctor.checkup import examine
+    from cachefixctl.doctor.checkup import examine
 
     findings = examine()
     faults = sum(each.level == "fault" for each in findings)

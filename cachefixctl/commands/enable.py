@@ -1,7 +1,7 @@
 import click
 
-from cachefixctl.changes import extension_names, switch_extensions
-from cachefixctl.output import dry_run_option
+from cachefixctl.install.configure import extension_names, switch_extensions
+from cachefixctl.term.output import dry_run_option
 
 
 @click.command()

@@ -2,8 +2,8 @@ import shlex
 
 import click
 
-from cachefixctl.layout import print_json, print_lines
-from cachefixctl.output import json_option, say
+from cachefixctl.term.layout import print_json, print_lines
+from cachefixctl.term.output import json_option, say
 
 
 @click.command()

@@ -3,12 +3,12 @@ from pathlib import Path
 
 import click
 
-from cachefixctl.figures import span
 from cachefixctl.hooks import listing
-from cachefixctl.layout import columns, print_json, print_lines
-from cachefixctl.output import json_option
-from cachefixctl.text import printable
-from cachefixd.errors import UserError
+from cachefixctl.term.figures import span
+from cachefixctl.term.layout import columns, print_json, print_lines
+from cachefixctl.term.output import json_option
+from cachefixctl.term.text import printable
+from cachefixd.base.errors import UserError
 
 
 @click.command()

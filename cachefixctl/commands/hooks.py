@@ -5,12 +5,12 @@ import click
 
 from cachefixctl.hooks import NAMES
 from cachefixctl.hooks.catalog import HOOKS
-from cachefixctl.install import dialogue, hooks
+from cachefixctl.install import hooks, prompts
 from cachefixctl.install.document import Document
 from cachefixctl.install.editor import Editor, settings_path
-from cachefixctl.layout import columns, print_json, print_lines
-from cachefixctl.output import dry_run_option, json_option, say
-from cachefixctl.text import printable
+from cachefixctl.term.layout import columns, print_json, print_lines
+from cachefixctl.term.output import dry_run_option, json_option, say
+from cachefixctl.term.text import printable
 
 names_argument = click.argument("names", metavar="[HOOK]...", nargs=-1, type=click.Choice(NAMES))
 project_option = click.option(
@@ -30,14 +30,14 @@ def command() -> None:
 @command.command()
 @names_argument
 @project_option
-@dialogue.yes_option
+@prompts.yes_option
 @dry_run_option
 def install(names: tuple[str, ...], project: Path | None, yes: bool, dry_run: bool) -> None:
     """Add the named hooks, or all of them."""
     editor = Editor(settings_path(project))
     wanted = {*hooks.installed(editor.document), *(names or NAMES)}
-    dialogue.offer_to_replace_lastro(editor, wanted, yes=yes or dry_run)
-    dialogue.warn_of_doubles(_set(editor.path, wanted, dry_run))
+    prompts.offer_to_replace_lastro(editor, wanted, yes=yes or dry_run)
+    prompts.warn_of_doubles(_set(editor.path, wanted, dry_run))
     if project:
         say("The commands hold paths on this machine, so think twice before committing that file.")
 
@@ -75,7 +75,7 @@ def _set(path: Path, names: Collection[str], dry_run: bool) -> Editor:
     editor = Editor(path)
     hooks.set_hooks(editor, names)
     if dry_run:
-        dialogue.show_diffs([editor.rewrite().diff()])
+        prompts.show_diffs([editor.rewrite().diff()])
         return editor
     changed = editor.save(forget=not (names or editor.record.env or hooks.has_status_line(editor.document)))
     now = ", ".join(hooks.installed(editor.document)) or "none of our hooks"

@@ -3,9 +3,9 @@ from functools import partial
 
 import click
 
-from cachefixctl.layout import print_json, print_lines
-from cachefixctl.output import json_option
-from cachefixd.errors import UserError
+from cachefixctl.term.layout import print_json, print_lines
+from cachefixctl.term.output import json_option
+from cachefixd.base.errors import UserError
 
 
 @click.command()

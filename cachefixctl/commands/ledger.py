@@ -5,9 +5,9 @@ from typing import IO, Any
 
 import click
 
-from cachefixctl.layout import print_json, print_lines
-from cachefixctl.output import json_option
-from cachefixctl.text import printable
+from cachefixctl.term.layout import print_json, print_lines
+from cachefixctl.term.output import json_option
+from cachefixctl.term.text import printable
 
 VIEWS = ("daily", "monthly", "blocks", "sessions", "breaks", "gaps", "rewrites", "first-call", "before-after")
 # Options that only one view has.
@@ -98,12 +98,12 @@ def command(as_json: bool, as_csv: bool, html: IO[bytes] | None, **options: Any)
     # Nothing that the ledger makes in bulk is in a cycle, so looking for any is wasted time.
     gc.disable()
     click.get_current_context().call_on_close(gc.enable)
-    from cachefixctl.forensics.ledger import Ledger, Question
+    from cachefixctl.ledger.query import Ledger, Query
 
-    ledger = Ledger(Question(**options))
+    ledger = Ledger(Query(**options))
     notes = ledger.notes()
     if html:
-        from cachefixctl.forensics.page import render
+        from cachefixctl.ledger.page import render
 
         html.write(render(ledger).encode())
         notes.append(f"Wrote {printable(html.name)}.")

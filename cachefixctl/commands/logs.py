@@ -3,7 +3,7 @@ import os
 import click
 
 from cachefixctl.install import service
-from cachefixd.errors import UserError
+from cachefixd.base.errors import UserError
 
 
 @click.command()

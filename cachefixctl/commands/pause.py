@@ -1,7 +1,7 @@
 import click
 
-from cachefixctl.changes import change
-from cachefixctl.output import dry_run_option
+from cachefixctl.install.configure import change
+from cachefixctl.term.output import dry_run_option
 
 
 @click.command()

@@ -1,9 +1,9 @@
 import click
 
-from cachefixctl.layout import print_json, print_lines
-from cachefixctl.output import json_option
-from cachefixctl.since import since_option
-from cachefixd import paths
+from cachefixctl.term.layout import print_json, print_lines
+from cachefixctl.term.output import json_option
+from cachefixctl.term.since import since_option
+from cachefixd.base import paths
 
 
 @click.command()
@@ -16,12 +16,12 @@ def command(since: float, as_json: bool) -> None:
     """
     import msgspec
 
+    from cachefixctl.spending.quota_weights import weigh
     from cachefixctl.views.spending import quota_lines
+    from cachefixd.accounting.calls import calls_since, kept_from
+    from cachefixd.accounting.totals import Totals
+    from cachefixd.api.prices import Prices
     from cachefixd.settings.load import load
-    from cachefixd.telemetry.prices import Prices
-    from cachefixd.telemetry.records import calls_since, kept_from
-    from cachefixd.telemetry.totals import Totals
-    from cachefixd.telemetry.weights import weigh
 
     records = list(calls_since(paths.state_dir(), since))
     prices, totals = Prices(load().prices), Totals()

@@ -1,7 +1,7 @@
 import click
 
-from cachefixctl import client
-from cachefixctl.output import say
+from cachefixctl.daemon import client
+from cachefixctl.term.output import say
 
 
 @click.command()

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import click
 
-from cachefixctl.layout import print_json, print_lines
-from cachefixctl.output import json_option
+from cachefixctl.term.layout import print_json, print_lines
+from cachefixctl.term.output import json_option
 
 
 @click.command()
@@ -35,9 +35,9 @@ def command(
     """
     from msgspec import to_builtins
 
-    from cachefixctl.diagnosis.lineups import lineups
-    from cachefixctl.diagnosis.replay import replay
-    from cachefixctl.diagnosis.saved import capture_folder, read_all
+    from cachefixctl.captures.load import capture_folder, read_all
+    from cachefixctl.captures.replay import replay
+    from cachefixctl.captures.variants import lineups
     from cachefixctl.views.replay import lines
     from cachefixd.settings.load import load
 

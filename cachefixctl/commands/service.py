@@ -1,7 +1,7 @@
 import click
 
 from cachefixctl.install import leaving, service
-from cachefixctl.output import say
+from cachefixctl.term.output import say
 from cachefixd.settings.load import load
 
 
@@ -28,7 +28,7 @@ def stop() -> None:
     say(
         "The service is stopped until the next login or `cachefixctl service start`.\n"
         "Meanwhile a Claude Code that points at it cannot reach the API.\n"
-        f"To go direct: `cachefixctl setup --undo`. {leaving.PRICE}"
+        f"To go direct: `cachefixctl setup --undo`. {leaving.BYPASS_WARNING}"
     )
 
 

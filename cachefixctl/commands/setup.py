@@ -1,7 +1,7 @@
 import click
 
-from cachefixctl.install.dialogue import yes_option
-from cachefixctl.output import dry_run_option
+from cachefixctl.install.prompts import yes_option
+from cachefixctl.term.output import dry_run_option
 
 
 @click.command()

@@ -1,7 +1,7 @@
 import click
 
-from cachefixctl.output import json_option
 from cachefixctl.status import show
+from cachefixctl.term.output import json_option
 
 
 @click.command()

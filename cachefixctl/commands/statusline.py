@@ -1,7 +1,7 @@
 import click
 
 from cachefixctl.hooks import statusline
-from cachefixctl.output import json_option
+from cachefixctl.term.output import json_option
 
 
 @click.command()

@@ -4,13 +4,13 @@ from typing import Any
 
 import click
 
-from cachefixctl import client
-from cachefixctl.layout import print_json, print_lines
-from cachefixctl.output import json_option
-from cachefixctl.text import printable
+from cachefixctl.daemon import client
+from cachefixctl.term.layout import print_json, print_lines
+from cachefixctl.term.output import json_option
+from cachefixctl.term.text import printable
 from cachefixctl.views.top import frame
-from cachefixd import paths
-from cachefixd.errors import UserError
+from cachefixd.base import paths
+from cachefixd.base.errors import UserError
 
 TIMEOUT_SECONDS = 3
 RECENT_CALLS = 500  # searched for each conversation's last call
@@ -33,7 +33,7 @@ def command(interval: float, once: bool, as_json: bool) -> None:
     elif once or not (sys.stdout.isatty() and sys.stdin.isatty()):
         print_lines(frame(_snapshot(), sys.maxsize))
     else:
-        from cachefixctl.screen import watch
+        from cachefixctl.term.screen import watch
 
         watch(_draw, interval)
 
@@ -55,8 +55,8 @@ def _snapshot() -> dict[str, Any]:
 
 
 def _add_last_usage(conversations: Any) -> None:
-    from cachefixd.telemetry.call import Usage
-    from cachefixd.telemetry.records import last_calls
+    from cachefixd.accounting.calls import last_calls
+    from cachefixd.api.usage import Usage
 
     latest: dict[str | None, Usage] = {}
     with suppress(UserError):  # the overview shows what is wrong with the records

@@ -1,8 +1,8 @@
 import click
 
-from cachefixctl import client
-from cachefixctl.layout import print_json, print_lines
-from cachefixctl.output import json_option
+from cachefixctl.daemon import client
+from cachefixctl.term.layout import print_json, print_lines
+from cachefixctl.term.output import json_option
 from cachefixctl.views.why import lines
 
 

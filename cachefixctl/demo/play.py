@@ -5,7 +5,7 @@ from dataclasses import asdict
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from cachefixctl import client
+from cachefixctl.daemon import client
 from cachefixctl.demo.sandbox import sandbox
 from cachefixctl.demo.story import MODEL, SCENES
 from cachefixctl.simulator import Bill, Exchange, Simulator, serve

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from cachefixctl.install import private
-from cachefixd import paths
-from cachefixd.errors import UserError
+from cachefixd.base import folders
+from cachefixd.base.errors import UserError
 
 
 class Sandbox(NamedTuple):
@@ -37,7 +37,7 @@ def sandbox(upstream: str) -> Iterator[Sandbox]:
             url = private.url_of(daemon, log)
         except UserError as error:
             raise UserError(f"The demo's cachefixd did not start. Reinstall cachefix.\n{error}") from error
-        yield Sandbox(url, home / paths.CONTROL_SOCKET)
+        yield Sandbox(url, home / folders.CONTROL_SOCKET)
 
 
 @contextmanager

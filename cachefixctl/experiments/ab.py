@@ -14,12 +14,12 @@ from cachefixctl.experiments.routes import Route, WrongRoute
 from cachefixctl.experiments.schedule import Trial
 from cachefixctl.experiments.scratch import Project
 from cachefixctl.experiments.tasks import Arm, Task, Tasks
-from cachefixctl.figures import dollars, span
-from cachefixctl.forensics.money import Bill, bill_of, rounded
-from cachefixctl.layout import counted
-from cachefixd.errors import UserError
+from cachefixctl.term.figures import dollars, span
+from cachefixctl.term.layout import counted
+from cachefixctl.transcripts.money import Bill, bill_of, rounded
+from cachefixd.api.prices import MILLION, Prices
+from cachefixd.base.errors import UserError
 from cachefixd.settings.load import load
-from cachefixd.telemetry.prices import MILLION, Prices
 
 # A used-up quota or a lapsed sign-in fails every run, and should not be tried on them all.
 FAULTS_IN_A_ROW = 3

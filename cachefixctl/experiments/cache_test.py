@@ -7,13 +7,13 @@ from cachefixctl.experiments.claude import Claude, Launch
 from cachefixctl.experiments.consent import tell
 from cachefixctl.experiments.routes import Route
 from cachefixctl.experiments.scratch import empty_folder
-from cachefixctl.forensics.breaks import lost_tokens
-from cachefixctl.forensics.calls import MAIN, Call
-from cachefixctl.forensics.money import bill_of
-from cachefixctl.forensics.report import USD, Column, Report, Row, Table, percent, whole, words
-from cachefixd.errors import UserError
+from cachefixctl.term.report import USD, Column, Report, Row, Table, percent, whole, words
+from cachefixctl.transcripts.calls import MAIN, Call
+from cachefixctl.transcripts.misses import lost_tokens
+from cachefixctl.transcripts.money import bill_of
+from cachefixd.api.prices import Prices
+from cachefixd.base.errors import UserError
 from cachefixd.settings.load import load
-from cachefixd.telemetry.prices import Prices
 
 STEPS = ("fresh", "resume", "continue")
 PROMPT = "Use no tools, and reply with the one word OK."

@@ -14,12 +14,12 @@ import msgspec
 
 from cachefixctl.experiments.processes import Ended, Processes
 from cachefixctl.experiments.routes import Route, connection
-from cachefixctl.forensics.calls import Call
-from cachefixctl.forensics.reader import read_calls
 from cachefixctl.install import private
-from cachefixd import paths
-from cachefixd.errors import UserError
-from cachefixd.files import write_atomically
+from cachefixctl.transcripts.calls import Call
+from cachefixctl.transcripts.reader import read_calls
+from cachefixd.base import paths
+from cachefixd.base.errors import UserError
+from cachefixd.base.files import write_atomically
 
 # A handoff would carry one run's work into the next.
 NO_HANDOFFS = {"HANDOFF_HOURS": "0"}

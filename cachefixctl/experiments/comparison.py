@@ -10,11 +10,11 @@ from cachefixctl.experiments import intervals
 from cachefixctl.experiments.intervals import FEWEST_PAIRS
 from cachefixctl.experiments.results import Run
 from cachefixctl.experiments.tasks import Tasks
-from cachefixctl.figures import dollars
-from cachefixctl.forensics.money import rounded
-from cachefixctl.forensics.report import Column, Report, Row, Table, percent, whole, words
-from cachefixctl.layout import columns, counted
-from cachefixctl.text import printable
+from cachefixctl.term.figures import dollars
+from cachefixctl.term.layout import columns, counted
+from cachefixctl.term.report import Column, Report, Row, Table, percent, whole, words
+from cachefixctl.term.text import printable
+from cachefixctl.transcripts.money import rounded
 
 Pair = tuple[Run, Run]
 _tenths = "{:.1f}".format

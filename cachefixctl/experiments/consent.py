@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import click
 
-from cachefixctl.layout import print_json
-from cachefixctl.text import printable
-from cachefixd.errors import UserError
+from cachefixctl.term.layout import print_json
+from cachefixctl.term.text import printable
+from cachefixd.base.errors import UserError
 
 client_option = click.option(
     "--client", default="claude", metavar="PROGRAM", help="Claude Code's program.  [default: claude]"

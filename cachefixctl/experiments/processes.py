@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import NamedTuple
 
-from cachefixd.errors import UserError
+from cachefixd.base.errors import UserError
 
 POLL_SECONDS = 0.1
 GRACE_SECONDS = 3  # for the client to end the commands that it started

@@ -12,8 +12,8 @@ from typing import Literal
 import msgspec
 
 from cachefixctl.experiments.schedule import Key, Trial
-from cachefixd import paths
-from cachefixd.errors import UserError
+from cachefixd.base import paths
+from cachefixd.base.errors import UserError
 
 _START_OVER = "To start over, delete that file or name another with --results."
 

@@ -11,11 +11,11 @@ from cachefixctl.install import inherit, private, routing
 from cachefixctl.install.document import Document
 from cachefixctl.install.editor import settings_path
 from cachefixctl.install.routing import BASE_URL
-from cachefixd import paths
-from cachefixd.errors import UserError
+from cachefixd.accounting.calls import calls_since
+from cachefixd.base import paths
+from cachefixd.base.errors import UserError
 from cachefixd.settings.load import load
 from cachefixd.settings.secrets import redacted
-from cachefixd.telemetry.records import calls_since
 
 Kind = Literal["usual", "direct", "proxied"]
 

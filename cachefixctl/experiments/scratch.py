@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from cachefixctl.experiments.processes import Processes
-from cachefixd.errors import UserError
+from cachefixd.base.errors import UserError
 
 MAX_BYTES = 2 * 10**9
 MAX_FILES = 500_000

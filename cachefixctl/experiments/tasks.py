@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta
 
 from cachefixctl.experiments.routes import Kind
-from cachefixd.errors import UserError
+from cachefixd.base.errors import UserError
 from cachefixd.settings.model import Table
 
 Text = Annotated[str, Meta(pattern=r"\S")]

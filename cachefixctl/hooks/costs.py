@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import sys
 
-from cachefixctl import figures
 from cachefixctl.hooks import process
+from cachefixctl.term import figures
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from cachefixctl.hooks.event import Event
     from cachefixctl.hooks.transcript import Call
-    from cachefixd.telemetry.prices import Prices, Rates
+    from cachefixd.api.prices import Prices, Rates
 
 
 def rates(event: Event, call: Call) -> Rates | None:
@@ -31,7 +31,7 @@ def _prices(event: Event) -> Prices:
         import site
 
         site.main()
-    from cachefixd.telemetry.prices import Prices
+    from cachefixd.api.prices import Prices
 
     if not event.options.has_prices:
         return Prices()

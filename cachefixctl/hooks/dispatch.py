@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import sys
 
-from cachefixctl.hooks import NAMES, lean, process
+from cachefixctl.hooks import NAMES, fastjson, process
 from cachefixctl.hooks.event import Event
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection
 
-    from cachefixctl.hooks.lean import Json
+    from cachefixctl.hooks.fastjson import Json
 
 # Hook, module and function, in order. They are named, not imported, so an event loads only what it runs.
 STEPS = {
@@ -42,7 +42,7 @@ def answer(fields: Json, hooks: Collection[str], faults: list[str]) -> bytes:
                 faults.append(process.describe(error))
     if event.name == "SessionStart":
         _sweep(event)
-    return lean.dump(reply) if (reply := event.answer()) else b""
+    return fastjson.dump(reply) if (reply := event.answer()) else b""
 
 
 def _sweep(event: Event) -> None:

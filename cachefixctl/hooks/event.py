@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 
-from cachefixctl.hooks import files, lean
+from cachefixctl.hooks import fastjson, files
 from cachefixctl.hooks.options import Options
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection
 
-    from cachefixctl.hooks.lean import Json
+    from cachefixctl.hooks.fastjson import Json
 
 # The client swaps longer context for a short preview. It counts UTF-16 units.
 CONTEXT_CAP = 10_000
@@ -23,10 +23,10 @@ class Event:
         self.fields = fields
         self.faults = faults
         self.options = Options(faults)
-        self.name = lean.string(fields, "hook_event_name")
-        self.source = lean.string(fields, "source")
-        self.session = lean.string(fields, "session_id")
-        self.transcript = lean.string(fields, "transcript_path")
+        self.name = fastjson.string(fields, "hook_event_name")
+        self.source = fastjson.string(fields, "source")
+        self.session = fastjson.string(fields, "session_id")
+        self.transcript = fastjson.string(fields, "transcript_path")
         self.in_subagent = bool(fields.get("agent_id"))
         self.hands_off = "handoff" in hooks and self.options.handoff_hours > 0
 
@@ -40,7 +40,7 @@ class Event:
     @property
     def project(self) -> str:
         # The event's cwd follows the model's `cd`.
-        return os.path.realpath(os.environ.get("CLAUDE_PROJECT_DIR") or lean.string(self.fields, "cwd"))
+        return os.path.realpath(os.environ.get("CLAUDE_PROJECT_DIR") or fastjson.string(self.fields, "cwd"))
 
     @property
     def handoff_path(self) -> str:
@@ -53,7 +53,7 @@ class Event:
         return self.hands_off and not os.path.islink(path) and not os.path.islink(os.path.dirname(path))
 
     def say(self, phrase: str, **values: object) -> str:
-        from cachefixctl.hooks.wording import say
+        from cachefixctl.hooks.messages import say
 
         return say(self.options.language, phrase, **values)
 

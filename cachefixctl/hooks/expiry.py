@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 
-from cachefixctl.hooks import lean, state, transcript
+from cachefixctl.hooks import fastjson, state, transcript
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,11 +27,13 @@ def on_prompt(event: Event) -> None:
 def _notice(event: Event, phrase: str) -> None:
     """A current client supplies its own verdict and figures on resume; otherwise the transcript decides."""
     call = transcript.last_call(event.transcript)
-    context = int(lean.number(event.fields, "context_tokens")) or (call.context if call else 0)
+    context = int(fastjson.number(event.fields, "context_tokens")) or (call.context if call else 0)
     if context < min(LARGE_TOKENS, event.options.context_limit):
         return
-    called_at = lean.epoch(call.timestamp) if call else 0
-    idle = lean.number(event.fields, "seconds_since_last_response") or (called_at and time.time() - called_at)
+    called_at = fastjson.epoch(call.timestamp) if call else 0
+    idle = fastjson.number(event.fields, "seconds_since_last_response") or (
+        called_at and time.time() - called_at
+    )
     tier = transcript.cache_tier(event.transcript)
     if not event.fields.get("prompt_cache_likely_expired", idle > transcript.TTL_SECONDS[tier]):
         return
@@ -39,10 +41,10 @@ def _notice(event: Event, phrase: str) -> None:
     if pause and event.source != "resume" and state.read(event.session)["expiry_told"] == pause:
         return
 
-    from cachefixctl.figures import span
     from cachefixctl.hooks import costs
+    from cachefixctl.term.figures import span
 
-    price = lean.number(event.fields, "estimated_cache_write_usd") or None
+    price = fastjson.number(event.fields, "estimated_cache_write_usd") or None
     if price is None and call and (rates := costs.rates(event, call)):
         price = context * (rates.cache_write_1h if tier == "1h" else rates.cache_write_5m) / 1e6
     event.for_user.append(event.say(phrase, idle=span(idle), rebuild=costs.describe(event, context, price)))
@@ -60,10 +62,10 @@ def _will_be_shown(event: Event) -> bool:
 
 
 def _handoff_news(event: Event) -> str:
-    from cachefixctl.figures import span
-    from cachefixctl.hooks import lineage, shelf
+    from cachefixctl.hooks import shelf, window_id
+    from cachefixctl.term.figures import span
 
     for handoff in shelf.newest_first(event.project):
-        if handoff.obstacle(lineage.current(), clearing=True, hours=event.options.handoff_hours) is None:
+        if handoff.obstacle(window_id.current(), clearing=True, hours=event.options.handoff_hours) is None:
             return event.say("handoff_waiting", path=handoff.path, age=span(handoff.age))
     return event.say("no_handoff")

@@ -17,7 +17,7 @@ REPEAT_TOKENS = 50_000
 def on_prompt(event: Event) -> None:
     if event.in_subagent:
         return
-    from cachefixctl.hooks import lineage
+    from cachefixctl.hooks import window_id
 
     call = transcript.last_call(event.transcript)
     context = call.context if call else 0
@@ -25,7 +25,7 @@ def on_prompt(event: Event) -> None:
     if call and above:
         _warn(event, call, "prompt")
     with state.Editing(event.session) as record:
-        record |= lineage.whereabouts(event.project, event.transcript)
+        record |= window_id.whereabouts(event.project, event.transcript)
         record["peak"] = max(record["peak"], context)
         record["turns_above_limit"] += above
         if not above:
@@ -65,8 +65,8 @@ def _take_turn_to_warn(event: Event, context: int) -> bool:
 
 
 def _warn(event: Event, call: Call, moment: str) -> None:
-    from cachefixctl.figures import tokens
     from cachefixctl.hooks import costs
+    from cachefixctl.term.figures import tokens
 
     options = event.options
     hard = call.context >= options.context_hard_limit

@@ -2,7 +2,7 @@
 
 import os
 
-from cachefixctl.hooks import lineage, state, transcript
+from cachefixctl.hooks import state, transcript, window_id
 from cachefixctl.hooks.event import Event
 
 
@@ -11,7 +11,7 @@ def enrol(event: Event) -> None:
     if not event.hands_off:
         return
     with state.Editing(event.session) as record:
-        record |= lineage.whereabouts(event.project, event.transcript)
+        record |= window_id.whereabouts(event.project, event.transcript)
     _keep_out_of_commits(event)
 
 
@@ -21,7 +21,7 @@ def on_stop(event: Event) -> None:
     call = transcript.last_call(event.transcript)
     context = call.context if call else 0
     with state.Editing(event.session) as record:
-        record |= lineage.whereabouts(event.project, event.transcript)
+        record |= window_id.whereabouts(event.project, event.transcript)
         record["peak"] = max(record["peak"], context)
         due = context > event.options.eviction_limit and not record["handoff_asked"]
         record["handoff_asked"] |= due
@@ -30,7 +30,7 @@ def on_stop(event: Event) -> None:
     if due and not event.can_hand_off:
         event.for_user.append(event.say("linked_handoff", path=path))
     elif due and not 0 < record["halted_ns"] < written_ns:  # else the guard has already had it written
-        from cachefixctl.figures import tokens
+        from cachefixctl.term.figures import tokens
 
         sentences = event.say("hold", now=tokens(context)), event.say("write_handoff", path=path)
         event.hold_reason = " ".join((*sentences, event.say("ask_for_clear")))

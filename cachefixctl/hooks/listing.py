@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from cachefixctl.hooks import lineage, shelf
+from cachefixctl.hooks import shelf, window_id
+from cachefixctl.hooks.messages import say
 from cachefixctl.hooks.options import Options
-from cachefixctl.hooks.wording import say
 
 NEW_TERMINAL = "pid:0"
 
@@ -38,7 +38,7 @@ def nearest_project() -> str:
 def survey(project: str, environ: Mapping[str, str]) -> Survey:
     """Inside Claude Code, for its next `/clear`; elsewhere, for a new terminal session."""
     faults: list[str] = []
-    hours, own = Options(faults, environ).handoff_hours, lineage.current()
+    hours, own = Options(faults, environ).handoff_hours, window_id.current()
     rows, chosen = [], None
     for handoff in shelf.newest_first(project):
         if state := handoff.obstacle(own or NEW_TERMINAL, clearing=bool(own), hours=hours):

@@ -2,9 +2,9 @@
 
 import os
 
-from cachefixctl.figures import span
-from cachefixctl.hooks import files, lineage, process, shelf, state
+from cachefixctl.hooks import files, process, shelf, state, window_id
 from cachefixctl.hooks.event import CONTEXT_CAP, SEPARATOR, Event
+from cachefixctl.term.figures import span
 
 MAX_NAMED = 5
 
@@ -12,7 +12,7 @@ MAX_NAMED = 5
 def claim(event: Event) -> None:
     if not event.hands_off or event.source not in ("startup", "clear"):
         return
-    starter, hours = lineage.current(), event.options.handoff_hours
+    starter, hours = window_id.current(), event.options.handoff_hours
     skipped = []
     for handoff in shelf.newest_first(event.project):
         try:

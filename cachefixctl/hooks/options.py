@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 
-from cachefixctl.hooks import files, lean
+from cachefixctl.hooks import fastjson, files
+from cachefixd.base import folders
+from cachefixd.base.files import write_atomically
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
-    from cachefixctl.hooks.lean import Json
+    from cachefixctl.hooks.fastjson import Json
 
 DIGEST_VERSION = 1
 
@@ -110,16 +112,16 @@ def _parsed(source: str, text: str, parse: Callable[[str], object], faults: list
 
 def _saved(faults: list[str]) -> Json:
     """Our keys in the config file, as text. Importing tomllib doubles a run, so a digest is kept."""
-    path, digest_path = files.config_file(), f"{files.state_dir()}/hooks/config.json"
+    path, digest_path = folders.config_file(), f"{folders.state_dir()}/hooks/config.json"
     try:
         status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
         return {}
     stamp = [DIGEST_VERSION, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
     try:
-        digest = lean.load_object(files.read(digest_path))
+        digest = fastjson.load_object(files.read(digest_path))
         if digest["stamp"] == stamp:
-            return {key: lean.string(digest, "values", key) for _, key, _, _ in SETTINGS}
+            return {key: fastjson.string(digest, "values", key) for _, key, _, _ in SETTINGS}
     except (OSError, ValueError, KeyError):
         pass
 
@@ -131,8 +133,8 @@ def _saved(faults: list[str]) -> Json:
     except (OSError, ValueError) as error:
         faults.append(f"{path} is ignored until it is corrected: {error}")
         return {}
-    found = {key: lean.dig(table, *key.split(".")) for _, key, _, _ in SETTINGS}
+    found = {key: fastjson.dig(table, *key.split(".")) for _, key, _, _ in SETTINGS}
     values = {key: str(value) for key, value in found.items() if value is not None}
     with suppress(OSError):
-        files.replace(digest_path, lean.dump({"stamp": stamp, "values": values}))
+        write_atomically(digest_path, fastjson.dump({"stamp": stamp, "values": values}))
     return values

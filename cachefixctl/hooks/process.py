@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import sys
 
-from cachefixctl.hooks import lean
+from cachefixctl.hooks import fastjson
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from cachefixctl.hooks.lean import Json
+    from cachefixctl.hooks.fastjson import Json
 
 
 def describe(error: Exception) -> str:
@@ -28,7 +28,7 @@ def respond(name: str, answer: Callable[[Json, list[str]], bytes]) -> None:
     except Exception as error:
         faults.append(describe(error))
     if faults:
-        from cachefixctl.text import printable
+        from cachefixctl.term.text import printable
 
         print(
             f"cachefixctl {name}: {printable('; '.join(dict.fromkeys(faults)))}", file=sys.stderr, flush=True
@@ -43,6 +43,6 @@ def leave() -> None:
 def _input() -> Json:
     data = b"" if sys.stdin.isatty() else sys.stdin.buffer.read()
     try:
-        return lean.load_object(data) if data and not data.isspace() else {}
+        return fastjson.load_object(data) if data and not data.isspace() else {}
     except ValueError as error:
         raise ValueError(f"standard input is {error}") from None

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import time
 
-from cachefixctl.hooks import files, lean, transcript
-from cachefixctl.hooks.lean import dig, number, string
+from cachefixctl.hooks import fastjson, files, transcript
+from cachefixctl.hooks.fastjson import dig, number, string
 from cachefixctl.hooks.options import Options
+from cachefixd.base import folders
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from cachefixctl.hooks.lean import Json
+    from cachefixctl.hooks.fastjson import Json
 
 FIVE_HOURS = 5 * 3600
 PEAK_HOURS = range(13, 19)  # UTC, on weekdays
@@ -22,7 +23,7 @@ LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 def gather(handed: Json, now: float, faults: list[str]) -> Json:
     options = Options(faults)
-    folder = f"{files.claude_dir()}/quota-status"
+    folder = f"{folders.claude_dir()}/quota-status"
     account = _load(f"{folder}/account.json")
     session_id = string(handed, "session_id")
     session = _load(f"{folder}/sessions/{session_id}.json") if files.is_plain_name(session_id) else {}
@@ -48,7 +49,7 @@ def gather(handed: Json, now: float, faults: list[str]) -> Json:
 
 def _load(path: str) -> Json:
     try:
-        return lean.load_object(files.read(path))
+        return fastjson.load_object(files.read(path))
     except (OSError, ValueError):
         return {}
 
@@ -68,10 +69,10 @@ def _cache(handed: Json, session: Json) -> Json | None:
     # The daemon may have lengthened the tier. Its 5m does not overrule the client: it may be a subagent's.
     if seen_tier == "1h" != tier or (seen_tier == "5m" and not tier):
         tier = seen_tier
-        expires_at = lean.epoch(string(session, "cache", "timestamp")) + transcript.TTL_SECONDS[tier]
+        expires_at = fastjson.epoch(string(session, "cache", "timestamp")) + transcript.TTL_SECONDS[tier]
     elif not tier and (call := transcript.last_call(path := string(handed, "transcript_path"))):
         tier = call.tier or transcript.cache_tier(path)
-        expires_at = lean.epoch(call.timestamp) + transcript.TTL_SECONDS[tier]
+        expires_at = fastjson.epoch(call.timestamp) + transcript.TTL_SECONDS[tier]
     return {"tier": tier, "expires_at": expires_at} if tier in transcript.TTL_SECONDS else None
 
 
@@ -91,15 +92,17 @@ def _daemon_context(session: Json) -> float:
 
 def _warning(folder: str, account: Json, now: float) -> Json | None:
     """The daemon's latest warning, while its five-hour window lasts."""
-    path = os.path.join(files.claude_dir(), os.path.expanduser(folder), "overage-warnings.jsonl")
+    path = os.path.join(folders.claude_dir(), os.path.expanduser(folder), "overage-warnings.jsonl")
     try:
         with open(path, "rb", opener=files.open_regular) as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - TAIL_BYTES))
-            record = lean.load_object(file.read().rstrip().rpartition(b"\n")[2])
+            record = fastjson.load_object(file.read().rstrip().rpartition(b"\n")[2])
     except (OSError, ValueError):
         return None
-    issued = lean.epoch(string(record, "ts"))
-    withdrawn = account.get("status") == "allowed" and lean.epoch(string(account, "timestamp")) > issued + 1
+    issued = fastjson.epoch(string(record, "ts"))
+    withdrawn = (
+        account.get("status") == "allowed" and fastjson.epoch(string(account, "timestamp")) > issued + 1
+    )
     if withdrawn or now >= (number(record, "snapshot", "q5h_resets_at") or issued + FIVE_HOURS):
         return None
     minutes = number(record, "projection", "min_to_100")
@@ -136,6 +139,6 @@ def _daemon_is_down(options: Options) -> bool:
     question = f"GET /health HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\n\r\n".encode()
     family = _socket.AF_INET6 if ":" in host else _socket.AF_INET
     return not (
-        any(answers(_socket.AF_UNIX, path) for path in files.control_sockets())
+        any(answers(_socket.AF_UNIX, path) for path in folders.control_sockets())
         or answers(family, (host.encode(), int(port)), question)
     )

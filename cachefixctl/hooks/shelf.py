@@ -6,11 +6,11 @@ import os
 import stat
 import time
 
-from cachefixctl.hooks import files, git, lineage, state
+from cachefixctl.hooks import files, git, state, window_id
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from cachefixctl.hooks.lean import Json
+    from cachefixctl.hooks.fastjson import Json
 
 
 class Handoff:
@@ -55,9 +55,11 @@ class Handoff:
 def _inherits(starter: str, writer: Json, clearing: bool) -> bool:
     if starter in ("", writer["lineage"]):
         return True
-    between_terminals = lineage.is_terminal(starter) and lineage.is_terminal(writer["lineage"])
+    between_terminals = window_id.is_terminal(starter) and window_id.is_terminal(writer["lineage"])
     return (
-        between_terminals and not clearing and lineage.has_exited(writer["lineage"], writer["process_birth"])
+        between_terminals
+        and not clearing
+        and window_id.has_exited(writer["lineage"], writer["process_birth"])
     )
 
 

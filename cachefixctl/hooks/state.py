@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import time
 
-from cachefixctl.hooks import files, lean
+from cachefixctl.hooks import fastjson, files
+from cachefixd.base import folders
+from cachefixd.base.files import make_private_folder, write_atomically
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from cachefixctl.hooks.lean import Json
+    from cachefixctl.hooks.fastjson import Json
 
 VERSION = 1
 LOCK_WAIT_SECONDS = 3  # the client ends a hook after five
@@ -34,7 +36,7 @@ _BLANK = {
 
 
 def folder() -> str:
-    return f"{files.state_dir()}/hooks/sessions"
+    return f"{folders.state_dir()}/hooks/sessions"
 
 
 def _path(session: str, suffix: str) -> str:
@@ -47,7 +49,7 @@ def read(session: str) -> Json:
     """A blank record for a new session. Raises for one that is damaged or of another version."""
     path = _path(session, "json")
     try:
-        saved = lean.load_object(files.read(path))
+        saved = fastjson.load_object(files.read(path))
         record = _BLANK | saved
         if saved.get("version") != VERSION or any(
             type(record[key]) is not type(_BLANK[key]) for key in _BLANK
@@ -68,7 +70,7 @@ class Editing:
 
     def __enter__(self) -> Json:
         path = _path(self._session, "lock")
-        files.make_private(folder())
+        make_private_folder(folder())
         self._lock = files.open_regular(path, os.O_RDWR | os.O_CREAT)
         try:
             _acquire(self._lock, path)
@@ -82,7 +84,7 @@ class Editing:
     def __exit__(self, failure: object, *_: object) -> None:
         try:
             if failure is None and self._record != self._before:
-                files.replace(_path(self._session, "json"), lean.dump(self._record))
+                write_atomically(_path(self._session, "json"), fastjson.dump(self._record))
         finally:
             os.close(self._lock)
 
@@ -109,12 +111,12 @@ def sessions() -> list[str]:
 
 def sweep(keep_seconds: float) -> None:
     """Forget idle sessions, at most once a day."""
-    marker, now = f"{files.state_dir()}/hooks/swept", time.time()
+    marker, now = f"{folders.state_dir()}/hooks/swept", time.time()
     if not os.path.isdir(folder()) or (os.path.exists(marker) and abs(now - os.path.getmtime(marker)) < DAY):
         return
     from contextlib import suppress
 
-    files.replace(marker, b"")
+    write_atomically(marker, b"")
     for name in os.listdir(folder()):
         path, record = f"{folder()}/{name}", f"{folder()}/{name.partition('.')[0]}.json"
         with suppress(FileNotFoundError):

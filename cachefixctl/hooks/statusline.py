@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import time
 
-from cachefixctl.figures import span, tokens
-from cachefixctl.hooks import lean, process, readings
+from cachefixctl.hooks import fastjson, process, readings
+from cachefixctl.term.figures import span, tokens
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from cachefixctl.hooks.lean import Json
+    from cachefixctl.hooks.fastjson import Json
 
 
 def _parts(report: Json, now: float) -> Iterator[str]:
@@ -51,7 +51,9 @@ def run(*, as_json: bool = False) -> None:
     def answer(handed: Json, faults: list[str]) -> bytes:
         now = time.time()
         report = readings.gather(handed, now, faults)
-        return lean.dump(report) if as_json else (" | ".join(_parts(report, now)) or "no calls yet").encode()
+        return (
+            fastjson.dump(report) if as_json else (" | ".join(_parts(report, now)) or "no calls yet").encode()
+        )
 
     process.respond("statusline", answer)
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 
-from cachefixctl.hooks import files, lean
+from cachefixctl.hooks import fastjson, files
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from cachefixctl.hooks.lean import Json
+    from cachefixctl.hooks.fastjson import Json
 
 CHUNK = LONG_LINE = 64 * 1024
 REACH = 256 * 1024 * 1024  # a file with no call in this much is given up well within the timeout
@@ -21,24 +21,24 @@ TTL_SECONDS = {"5m": 300, "1h": 3600}
 
 class Call:
     def __init__(self, row: Json) -> None:
-        usage = lean.dig(row, "message", "usage")
+        usage = fastjson.dig(row, "message", "usage")
         # An advisor turn sums several passes at the top level; the last ordinary one is the context.
-        iterations = lean.dig(usage, "iterations")
+        iterations = fastjson.dig(usage, "iterations")
         listed = iterations if isinstance(iterations, list) else []
-        passes = [context_of(each) for each in listed if lean.dig(each, "type") == "message"]
+        passes = [context_of(each) for each in listed if fastjson.dig(each, "type") == "message"]
         self.context = (passes[-1] if passes else 0) or context_of(usage)
-        self.model = lean.string(row, "message", "model")
-        self.timestamp = lean.string(row, "timestamp")
-        self.speed = lean.string(usage, "speed")
-        self.region = lean.string(usage, "inference_geo")
-        hour = lean.number(usage, "cache_creation", "ephemeral_1h_input_tokens")
-        written = lean.number(usage, "cache_creation_input_tokens")
+        self.model = fastjson.string(row, "message", "model")
+        self.timestamp = fastjson.string(row, "timestamp")
+        self.speed = fastjson.string(usage, "speed")
+        self.region = fastjson.string(usage, "inference_geo")
+        hour = fastjson.number(usage, "cache_creation", "ephemeral_1h_input_tokens")
+        written = fastjson.number(usage, "cache_creation_input_tokens")
         self.tier = "1h" if hour and hour * 2 >= written else "5m" if written else ""
 
 
 def context_of(usage: object) -> int:
     counters = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
-    return int(sum(lean.number(usage, counter) for counter in counters))
+    return int(sum(fastjson.number(usage, counter) for counter in counters))
 
 
 def last_call(path: str) -> Call | None:
@@ -96,7 +96,7 @@ def _row(line: bytes) -> Json:
     if b'"usage"' not in line and b'"compact_boundary"' not in line and b'"isCompactSummary"' not in line:
         return {}
     try:
-        row = lean.load_object(line)
+        row = fastjson.load_object(line)
     except ValueError:
         return {}
     return {} if row.get("isSidechain") else row

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cachefixctl.install.receipt import Receipt, record
-from cachefixd import paths
+from cachefixd.base import paths
 from cachefixd.settings import keys
 from cachefixd.settings.edit import set_values
 from cachefixd.settings.load import load, read_file

@@ -3,16 +3,17 @@
 from collections.abc import Callable
 from contextlib import suppress
 
-from cachefixctl import client
+from cachefixctl.daemon import client
 from cachefixctl.install import config, service
+from cachefixctl.install.file_change import FileChange, contents
 from cachefixctl.install.listener import identify
 from cachefixctl.install.manager import Manager
 from cachefixctl.install.plan import Plan
 from cachefixctl.install.receipt import Receipt
-from cachefixctl.install.rewrites import Rewrite, contents
 from cachefixctl.install.routing import same_place
-from cachefixd import __version__, paths
-from cachefixd.errors import UserError
+from cachefixd import __version__
+from cachefixd.base import paths
+from cachefixd.base.errors import UserError
 from cachefixd.settings.secrets import redacted
 
 
@@ -45,18 +46,18 @@ def deploy(plan: Plan, manager: Manager | None, then: Callable[[], object]) -> N
         _prove(plan)
         then()
     except BaseException:
-        Rewrite.of(paths.config_file(), old_config).apply()
+        FileChange.of(paths.config_file(), old_config).apply()
         receipt.write()
         with suppress(UserError):
             if manager and all(unit.old is None for unit in units):
                 manager.remove()
             elif manager:
-                _start(manager, [Rewrite.of(unit.path, unit.old) for unit in units])
+                _start(manager, [FileChange.of(unit.path, unit.old) for unit in units])
             client.post("/reload")
         raise
 
 
-def _start(manager: Manager, units: list[Rewrite]) -> None:
+def _start(manager: Manager, units: list[FileChange]) -> None:
     for unit in units:
         unit.apply()
     changed = [unit.path for unit in units if unit.changes]

@@ -7,8 +7,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from cachefixctl.install.rewrites import contents
-from cachefixd.errors import UserError
+from cachefixctl.install.file_change import contents
+from cachefixd.base.errors import UserError
 
 Json = dict[str, Any]
 

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from cachefixctl.install.document import Document, Json
+from cachefixctl.install.file_change import FileChange
 from cachefixctl.install.receipt import FileRecord, Receipt, record
-from cachefixctl.install.rewrites import Rewrite
-from cachefixd import paths
-from cachefixd.errors import UserError
+from cachefixd.base import paths
+from cachefixd.base.errors import UserError
 
 _SECTIONS = ("env", "hooks")
 
@@ -59,7 +59,7 @@ class Editor:
                 del env[name]
             self.put("env", env)
 
-    def rewrite(self) -> Rewrite:
+    def rewrite(self) -> FileChange:
         new = self.document.render()
         if new != self.document.original:
             if not self.document.data and not self.record.existed:
@@ -69,7 +69,7 @@ class Editor:
                 first = Document.read(self.backup)
                 if first.original is not None and _meaning(first.data) == _meaning(self.document.data):
                     new = first.original
-        return Rewrite(self.path, self.document.original, new)
+        return FileChange(self.path, self.document.original, new)
 
     def save(self, *, forget: bool = False) -> bool:
         """Write the edits, and say whether the file changed. `forget` once nothing of ours is left in it."""
@@ -78,7 +78,7 @@ class Editor:
         receipt = Receipt.read()
         if not forget:
             if rewrite.changes and self._first_visit and not self.backup.exists():
-                Rewrite(self.backup, None, rewrite.old).apply()
+                FileChange(self.backup, None, rewrite.old).apply()
             # The receipt goes first: after a crash, it may list too much but never too little.
             receipt.files[str(self.path)] = self.record
             receipt.write()

@@ -13,7 +13,7 @@ from cachefixctl.install.document import Document, Json
 from cachefixctl.install.editor import Editor, section, settings_path
 from cachefixctl.install.receipt import Entry
 from cachefixctl.install.routing import file_environment, project_files
-from cachefixd.errors import UserError
+from cachefixd.base.errors import UserError
 
 # Each script of Lastro's, and the hooks of ours that do its job.
 _LASTRO = {

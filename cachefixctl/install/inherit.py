@@ -9,9 +9,10 @@ import msgspec
 from cachefixctl.install import node_proxy
 from cachefixctl.install.listener import identify
 from cachefixctl.install.routing import BASE_URL, daemon_url, loopback_port, same_place
+from cachefixd.proxy.settings import ProxySettings
 from cachefixd.settings import keys
 from cachefixd.settings.load import load
-from cachefixd.settings.model import ProxySettings, Settings
+from cachefixd.settings.model import Settings
 
 UPSTREAM = "CACHE_FIX_PROXY_UPSTREAM"
 PORT = "CACHE_FIX_PROXY_PORT"

@@ -5,9 +5,9 @@ import plistlib
 import time
 from pathlib import Path
 
+from cachefixctl.install.file_change import FileChange
 from cachefixctl.install.manager import WITHOUT_SERVICE, Job, Manager, call, succeeds, template
-from cachefixctl.install.rewrites import Rewrite
-from cachefixd import paths
+from cachefixd.base import paths
 
 LABEL = "cachefixd"
 _POLL_SECONDS = 0.1
@@ -29,7 +29,7 @@ class Launchd(Manager):
     def files(self) -> list[Path]:
         return [self._file]
 
-    def render(self, job: Job) -> list[Rewrite]:
+    def render(self, job: Job) -> list[FileChange]:
         agent = plistlib.loads(template("launchd", self._file.name)) | {
             "ProgramArguments": job.command,
             "EnvironmentVariables": job.environment,
@@ -37,7 +37,7 @@ class Launchd(Manager):
             "StandardOutPath": str(self._log),
             "StandardErrorPath": str(self._log),
         }
-        return [Rewrite.of(self._file, plistlib.dumps(agent))]
+        return [FileChange.of(self._file, plistlib.dumps(agent))]
 
     def check(self) -> None:
         call("launchctl", "print", self._domain, advice=f"Log in at the Mac's screen. {WITHOUT_SERVICE}")

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from cachefixctl import client
+from cachefixctl.daemon import client
 
-PRICE = (
+BYPASS_WARNING = (
     "An edited conversation that goes on without cachefixd"
     " pays one cache rewrite and loses its earlier thinking."
 )

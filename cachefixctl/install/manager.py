@@ -9,10 +9,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from cachefixctl.install.rewrites import Rewrite
-from cachefixctl.text import printable
-from cachefixd.errors import UserError
-from cachefixd.settings.model import ProxySettings
+from cachefixctl.install.file_change import FileChange
+from cachefixctl.term.text import printable
+from cachefixd.base.errors import UserError
+from cachefixd.proxy.settings import ProxySettings
 
 # Read before the config file is, or by libraries, so they cannot go into that file.
 FOLDER_VARIABLES = ("CLAUDE_CONFIG_DIR", "XDG_CONFIG_HOME", "XDG_STATE_HOME")
@@ -60,7 +60,7 @@ class Manager(ABC):
     def files(self) -> list[Path]: ...
 
     @abstractmethod
-    def render(self, job: Job) -> list[Rewrite]: ...
+    def render(self, job: Job) -> list[FileChange]: ...
 
     @abstractmethod
     def check(self) -> None:

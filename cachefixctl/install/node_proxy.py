@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 from xml.parsers.expat import ExpatError
 
+from cachefixctl.install.file_change import contents
 from cachefixctl.install.launchd import agent_folder
-from cachefixctl.install.rewrites import contents
-from cachefixd.errors import UserError
+from cachefixd.base.errors import UserError
 
 _UNIT = "cache-fix-proxy.service"
 _TIMER = "cache-fix-proxy-healthcheck.timer"  # starts the unit again every two minutes

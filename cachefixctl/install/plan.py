@@ -10,10 +10,10 @@ from cachefixctl.install.listener import identify
 from cachefixctl.install.manager import Job
 from cachefixctl.install.receipt import Change, Receipt
 from cachefixctl.install.routing import BASE_URL, loopback_port, same_place
-from cachefixd.errors import UserError
+from cachefixd.base.errors import UserError
+from cachefixd.proxy.settings import ProxySettings
 from cachefixd.settings.keys import Key
 from cachefixd.settings.load import load
-from cachefixd.settings.model import ProxySettings
 from cachefixd.settings.secrets import redacted
 from cachefixd.settings.variables import ignored
 

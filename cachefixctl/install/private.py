@@ -14,9 +14,9 @@ from cachefixctl.install.manager import daemon_command
 from cachefixctl.install.plan import routed_files
 from cachefixctl.install.receipt import Receipt
 from cachefixctl.install.routing import BASE_URL
-from cachefixctl.text import printable
-from cachefixd import paths
-from cachefixd.errors import UserError
+from cachefixctl.term.text import printable
+from cachefixd.base import folders, paths
+from cachefixd.base.errors import UserError
 from cachefixd.settings.load import load
 from cachefixd.settings.secrets import redacted
 
@@ -77,7 +77,7 @@ def _locked(descriptor: int) -> bool:
 def started(environ: Mapping[str, str], log: Path) -> Iterator[tuple[str, Path]]:
     """Yields its URL and control socket."""
     with socket_folder("cachefix") as control, spawned(control, environ, log) as daemon:
-        yield url_of(daemon, log), control / paths.CONTROL_SOCKET
+        yield url_of(daemon, log), control / folders.CONTROL_SOCKET
 
 
 @contextmanager

@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 import msgspec
 
-from cachefixctl.install.rewrites import Rewrite, contents
-from cachefixd import paths
-from cachefixd.errors import UserError
+from cachefixctl.install.file_change import FileChange, contents
+from cachefixd.base import paths
+from cachefixd.base.errors import UserError
 
 
 class Change(msgspec.Struct):
@@ -46,7 +46,7 @@ class Receipt(msgspec.Struct):
             ) from error
 
     def write(self) -> None:
-        Rewrite.of(_path(), msgspec.json.encode(self) if self.files or self.config else None).apply()
+        FileChange.of(_path(), msgspec.json.encode(self) if self.files or self.config else None).apply()
 
 
 def record(changes: dict[str, Change], key: str, current: Any, value: Any) -> None:

@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 
 from cachefixctl.install.document import Document
 from cachefixctl.install.editor import section, settings_path
-from cachefixd.errors import UserError
+from cachefixd.base.errors import UserError
 from cachefixd.proxy.hosts import bracketed
-from cachefixd.settings.model import ProxySettings
+from cachefixd.proxy.settings import ProxySettings
 
 BASE_URL = "ANTHROPIC_BASE_URL"
 ANTHROPIC = ProxySettings().upstream

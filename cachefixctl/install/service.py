@@ -7,14 +7,14 @@ from typing import Any
 
 import click
 
-from cachefixctl import client
+from cachefixctl.daemon import client
 from cachefixctl.install.launchd import Launchd
 from cachefixctl.install.listener import identify
 from cachefixctl.install.manager import Manager
 from cachefixctl.install.routing import daemon_url, reachable
 from cachefixctl.install.systemd import Systemd
-from cachefixctl.layout import counted
-from cachefixd.errors import UserError
+from cachefixctl.term.layout import counted
+from cachefixd.base.errors import UserError
 from cachefixd.settings.load import load
 
 _START_SECONDS = 20

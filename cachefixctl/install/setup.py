@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 from cachefixctl.hooks import NAMES
 from cachefixctl.install import deploy, hooks, leaving, routing, service
-from cachefixctl.install.dialogue import agree, offer_to_replace_lastro, show_diffs, warn_of_doubles
 from cachefixctl.install.editor import Editor, settings_path
 from cachefixctl.install.plan import Plan, is_routed, make_plan
-from cachefixctl.output import say
-from cachefixd import paths
-from cachefixd.errors import UserError
+from cachefixctl.install.prompts import agree, offer_to_replace_lastro, show_diffs, warn_of_doubles
+from cachefixctl.term.output import say
+from cachefixd.base import paths
+from cachefixd.base.errors import UserError
 from cachefixd.settings.edit import set_values
 from cachefixd.settings.secrets import redacted
 
@@ -34,7 +34,7 @@ def set_up(choices: Choices, *, yes: bool, dry_run: bool) -> None:
     if plan:
         _describe(plan)
         if not is_routed(before):
-            say(f"\n{routing.COSTS}{leaving.PRICE}\n")
+            say(f"\n{routing.COSTS}{leaving.BYPASS_WARNING}\n")
             agree("Send Claude Code through cachefixd?", yes=yes or dry_run)
     if choices.hooks:
         offer_to_replace_lastro(before, NAMES, yes=yes or dry_run)

@@ -3,8 +3,8 @@
 from cachefixctl.install import inherit, routing, service
 from cachefixctl.install.editor import settings_path
 from cachefixctl.install.routing import BASE_URL, same_place
-from cachefixctl.text import printable
-from cachefixd.errors import UserError
+from cachefixctl.term.text import printable
+from cachefixd.base.errors import UserError
 from cachefixd.settings.secrets import redacted
 
 

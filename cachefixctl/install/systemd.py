@@ -5,6 +5,7 @@ from pathlib import Path
 
 import platformdirs
 
+from cachefixctl.install.file_change import FileChange
 from cachefixctl.install.manager import (
     FOLDER_VARIABLES,
     WITHOUT_SERVICE,
@@ -14,7 +15,6 @@ from cachefixctl.install.manager import (
     succeeds,
     template,
 )
-from cachefixctl.install.rewrites import Rewrite
 from cachefixctl.install.routing import authority
 
 SERVICE = "cachefixd.service"
@@ -32,7 +32,7 @@ class Systemd(Manager):
     def files(self) -> list[Path]:
         return [unit_folder() / SERVICE, unit_folder() / SOCKET]
 
-    def render(self, job: Job) -> list[Rewrite]:
+    def render(self, job: Job) -> list[FileChange]:
         # Through env, because systemd refuses a program whose path holds a quote.
         words = " ".join(_quoted(word).replace("$", "$$") for word in job.command)
         lines = [f"ExecStart=/usr/bin/env {words}"]
@@ -84,11 +84,11 @@ class Systemd(Manager):
         return [*command, "--follow"] if follow else command
 
 
-def _unit(name: str, **replacements: str) -> Rewrite:
+def _unit(name: str, **replacements: str) -> FileChange:
     """The shipped unit, with the line that sets each key replaced."""
     lines = template("systemd", name).decode().splitlines()
     text = "".join(replacements.get(line.partition("=")[0], line) + "\n" for line in lines)
-    return Rewrite.of(unit_folder() / name, text.encode(errors="surrogateescape"))
+    return FileChange.of(unit_folder() / name, text.encode(errors="surrogateescape"))
 
 
 def _quoted(word: str) -> str:

@@ -5,18 +5,18 @@ import time
 from pathlib import Path
 from typing import Any
 
-from cachefixctl import client
-from cachefixctl.figures import span
+from cachefixctl.daemon import client
 from cachefixctl.install import config, hooks, leaving, private, routing, service
-from cachefixctl.install.dialogue import agree, show_diffs
 from cachefixctl.install.editor import Editor, settings_path
+from cachefixctl.install.file_change import FileChange
 from cachefixctl.install.plan import adopt_base_url, is_routed, routed_files
+from cachefixctl.install.prompts import agree, show_diffs
 from cachefixctl.install.receipt import Receipt
-from cachefixctl.install.rewrites import Rewrite
 from cachefixctl.install.routing import BASE_URL
-from cachefixctl.output import say
-from cachefixd import paths
-from cachefixd.errors import UserError
+from cachefixctl.term.figures import span
+from cachefixctl.term.output import say
+from cachefixd.base import paths
+from cachefixd.base.errors import UserError
 from cachefixd.settings.load import load
 
 _MOST_NAMED = 20
@@ -29,7 +29,7 @@ def undo(*, yes: bool, dry_run: bool) -> None:
     if manager.installed() or is_routed(Editor(settings_path())):
         _name_edited_conversations(yes=yes or dry_run, dry_run=dry_run)
     if dry_run:
-        units = [Rewrite.of(path, None) for path in manager.files()]
+        units = [FileChange.of(path, None) for path in manager.files()]
         show_diffs([*(each.diff() for each in (*previews, *units)), config.uncarry(dry_run=True)])
         return
     for preview in previews:
@@ -102,12 +102,15 @@ def _name_edited_conversations(*, yes: bool, dry_run: bool) -> None:
     try:
         edited = _edited_conversations(dry_run=dry_run)
     except UserError:
-        say(f"cachefixd does not answer, so it cannot name the conversations that it edited. {leaving.PRICE}")
+        say(
+            "cachefixd does not answer, so it cannot name the conversations that it edited. "
+            + leaving.BYPASS_WARNING
+        )
         return
     if not edited:
         say("No recent conversation carries edits.")
         return
-    say(f"{leaving.PRICE} These carry edits:")
+    say(f"{leaving.BYPASS_WARNING} These carry edits:")
     for each in edited[:_MOST_NAMED]:
         name = f"{each['session_id'] or each['id']}{' (subagent)' if each['agent_id'] else ''}"
         say(f"    {name}  {span(time.time() - each['last_used'])} ago  {', '.join(each['edited_by'])}")

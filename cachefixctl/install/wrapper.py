@@ -15,10 +15,10 @@ from cachefixctl.install.editor import section, settings_path
 from cachefixctl.install.plan import routed_files
 from cachefixctl.install.private import daemon_environment, free_slot, started
 from cachefixctl.install.routing import BASE_URL
-from cachefixctl.layout import counted
-from cachefixctl.output import say
-from cachefixd.errors import UserError
-from cachefixd.files import write_atomically
+from cachefixctl.term.layout import counted
+from cachefixctl.term.output import say
+from cachefixd.base.errors import UserError
+from cachefixd.base.files import write_atomically
 from cachefixd.settings.load import load
 
 
@@ -56,7 +56,7 @@ def _warn_of_edits(control: Path, began: float) -> None:
         edited = sum(each["last_used"] >= began for each in leaving.edited_conversations(control))
         if edited and str(settings_path()) not in routed_files():
             advice = f"cachefixd edited {counted(edited, 'conversation')}: resume with `cachefixctl run` too."
-            say(f"Note: {advice} {leaving.PRICE}", err=True)
+            say(f"Note: {advice} {leaving.BYPASS_WARNING}", err=True)
 
 
 def _is_claude(program: str) -> bool:

@@ -19,9 +19,9 @@ from urllib.request import HTTPSHandler, Request, build_opener
 import msgspec
 import truststore
 
-from cachefixctl.figures import span
+from cachefixctl.term.figures import span
 from cachefixd import __version__
-from cachefixd.errors import UserError
+from cachefixd.base.errors import UserError
 
 API = "https://api.github.com"
 PAGE_SIZE = 100

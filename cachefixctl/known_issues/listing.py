@@ -2,9 +2,9 @@
 
 import re
 
-from cachefixctl.forensics.report import Column, Row, Table, whole, words
 from cachefixctl.known_issues.ranking import REPOSITORY
-from cachefixctl.layout import counted
+from cachefixctl.term.layout import counted
+from cachefixctl.term.report import Column, Row, Table, whole, words
 
 COLUMNS = (
     Column("number", "Issue", "#{}".format),

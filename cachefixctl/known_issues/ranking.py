@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from cachefixctl.forensics.report import Row
 from cachefixctl.known_issues.github import GitHub, Issue
-from cachefixd.errors import UserError
+from cachefixctl.term.report import Row
+from cachefixd.base.errors import UserError
 
 REPOSITORY = "anthropics/claude-code"
 

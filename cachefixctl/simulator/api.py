@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from math import ceil
 
-from cachefixd.telemetry.call import Usage
+from cachefixd.api.usage import Usage
 
 from . import betas, wire
 from .binding import FIELD, Binding

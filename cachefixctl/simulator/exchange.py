@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from cachefixd.telemetry.call import Usage
+from cachefixd.api.usage import Usage
 
 from .blocks import Json
 from .rejection import Kind
@@ -60,7 +60,7 @@ class Bill:
 
     @classmethod
     def of(cls, exchanges: Iterable[Exchange]) -> "Bill":
-        from cachefixd.telemetry.prices import Prices
+        from cachefixd.api.prices import Prices
 
         prices = Prices()
         served = [each for each in exchanges if each.response.get("type") == "message"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from cachefixd.telemetry.call import Usage
+from cachefixd.api.usage import Usage
 
 from .blocks import Json, encode
 from .request import Request

@@ -3,8 +3,8 @@
 import json
 from typing import Any
 
-from cachefixctl.layout import bold, counted, styled
-from cachefixctl.text import printable
+from cachefixctl.term.layout import bold, counted, styled
+from cachefixctl.term.text import printable
 
 _VERDICTS = {
     "same": "A and B have the same tools, system prompt and messages.",

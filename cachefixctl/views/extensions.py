@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from cachefixctl.layout import bold, columns, styled
-from cachefixctl.text import printable
+from cachefixctl.term.layout import bold, columns, styled
+from cachefixctl.term.text import printable
 
 _LOOKS = {"failing": "red", "active": "green", "dormant": "plain", "on": "green", "off": "dim"}
 

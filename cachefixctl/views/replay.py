@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from cachefixctl.figures import dollars, span
-from cachefixctl.layout import bold, columns, counted
-from cachefixctl.text import printable
-from cachefixctl.views.prose import paragraph
+from cachefixctl.term.figures import dollars, span
+from cachefixctl.term.layout import bold, columns, counted
+from cachefixctl.term.prose import paragraph
+from cachefixctl.term.text import printable
 
 _KINDS = ("cache_write", "cache_read", "input")
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from cachefixctl.figures import dollars
-from cachefixctl.layout import bold, columns
+from cachefixctl.term.figures import dollars
+from cachefixctl.term.layout import bold, columns
 
 _NOTHING = {"tokens_written": 0, "tokens_read": 0, "dollars": 0}
 

@@ -4,9 +4,9 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from cachefixctl.figures import dollars
-from cachefixctl.layout import bold, columns, counted
-from cachefixctl.text import printable
+from cachefixctl.term.figures import dollars
+from cachefixctl.term.layout import bold, columns, counted
+from cachefixctl.term.text import printable
 from cachefixctl.views import usage
 
 _KINDS = {

@@ -3,8 +3,8 @@
 import time
 from typing import Any
 
-from cachefixctl.figures import dollars, span
-from cachefixctl.layout import bold, columns
+from cachefixctl.term.figures import dollars, span
+from cachefixctl.term.layout import bold, columns
 from cachefixctl.views import savings, usage
 
 _TOKENS = {

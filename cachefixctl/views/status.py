@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from cachefixctl.figures import span
-from cachefixctl.layout import bold, columns, counted, styled
-from cachefixctl.text import printable
+from cachefixctl.term.figures import span
+from cachefixctl.term.layout import bold, columns, counted, styled
+from cachefixctl.term.text import printable
 from cachefixctl.views import savings, usage
 from cachefixd import __version__
 

@@ -4,9 +4,9 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from cachefixctl.figures import dollars, span, tokens
-from cachefixctl.layout import bold, columns
-from cachefixctl.text import printable, short_id
+from cachefixctl.term.figures import dollars, span, tokens
+from cachefixctl.term.layout import bold, columns
+from cachefixctl.term.text import printable, short_id
 from cachefixctl.views.status import overview
 
 

@@ -3,9 +3,9 @@
 import time
 from typing import Any
 
-from cachefixctl.figures import dollars, span
-from cachefixctl.layout import counted, styled
-from cachefixctl.text import printable
+from cachefixctl.term.figures import dollars, span
+from cachefixctl.term.layout import counted, styled
+from cachefixctl.term.text import printable
 
 _WINDOWS = {"five_hour": "5h", "seven_day": "7d"}
 _BAR_CELLS = 20

@@ -3,9 +3,9 @@
 import time
 from typing import Any
 
-from cachefixctl.figures import dollars, span
-from cachefixctl.layout import bold, columns, counted
-from cachefixctl.text import printable, short_id
+from cachefixctl.term.figures import dollars, span
+from cachefixctl.term.layout import bold, columns, counted
+from cachefixctl.term.text import printable, short_id
 
 _CULPRITS = {"client": "the client", "cachefix": "cachefix", "time": "the pause", "unknown": "unknown"}
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cachefixd.extensions.base import Extension
+from cachefixd.extension_api.base import Extension
 from cachefixd.extensions.block_order import BlockRelocation, FreshSessionSort
 from cachefixd.extensions.bookkeeping_strip import ContentStrip, StandaloneReminderStrip
 from cachefixd.extensions.cache_control_normalize import CacheControlNormalize

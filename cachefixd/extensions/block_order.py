@@ -1,25 +1,27 @@
 """Content that only moved is no news, so these two repairs have nothing to tell."""
 
-from cachefixd.extensions.base import On
-from cachefixd.extensions.kinds import Repair
-from cachefixd.prompt.drift import Drift, Rearranged
-from cachefixd.prompt.models import Abilities
-from cachefixd.prompt.remarks import Remark
+from cachefixd.api.models import ModelCapabilities
+from cachefixd.drift.notes import PendingNote
+from cachefixd.drift.types import Drift, Rearranged
+from cachefixd.extension_api.base import EnabledByDefault
+from cachefixd.extension_api.kinds import Repair
+from cachefixd.extension_api.variables import Variable, opposite
 
 
-class BlockRelocation(Repair[On]):
+class BlockRelocation(Repair[EnabledByDefault]):
     name = "block-relocation"
     summary = "Keeps injected blocks and parallel results where, and as, they were first sent"
-    options_type = On
+    variables = (Variable("CACHE_FIX_SKIP_RELOCATE", "enabled", opposite),)
+    options_type = EnabledByDefault
 
-    def mend(self, drift: Drift, model: Abilities) -> list[Remark] | None:
+    def notes_for(self, drift: Drift, model: ModelCapabilities) -> list[PendingNote] | None:
         return [] if isinstance(drift, Rearranged) and not drift.opening else None
 
 
-class FreshSessionSort(Repair[On]):
+class FreshSessionSort(Repair[EnabledByDefault]):
     name = "fresh-session-sort"
     summary = "Keeps the first message's block order when the second request has another"
-    options_type = On
+    options_type = EnabledByDefault
 
-    def mend(self, drift: Drift, model: Abilities) -> list[Remark] | None:
+    def notes_for(self, drift: Drift, model: ModelCapabilities) -> list[PendingNote] | None:
         return [] if isinstance(drift, Rearranged) and drift.opening else None

@@ -1,29 +1,32 @@
 """Counters and nudges that are never sent cannot be pruned later. One vocabulary serves both places."""
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
-from cachefixd.extensions.base import On
-from cachefixd.extensions.kinds import Rewrite
+from cachefixd.edits.turn_editor import FreshBlock, TurnEditor
+from cachefixd.extension_api.base import EnabledByDefault
+from cachefixd.extension_api.kinds import Rewrite
+from cachefixd.extension_api.variables import Variable, switch
 from cachefixd.prompt.reminders import is_bookkeeping
 from cachefixd.prompt.turns import Turn
 
-if TYPE_CHECKING:
-    from cachefixd.history.page import FreshBlock, Page
 
-
-class _Strip(Rewrite[On]):
-    options_type = On
+class _Strip(Rewrite[EnabledByDefault]):
+    options_type = EnabledByDefault
     counter_names = ("stripped", "kept_marked", "bytes_saved")
     role: ClassVar[str]
 
     def may_concern(self, turn: Turn, number: int) -> bool:
-        return any(shape.role == self.role and not part.core for shape in turn.shapes for part in shape.parts)
+        return any(
+            summary.role == self.role and not part.core
+            for summary in turn.summaries
+            for part in summary.parts
+        )
 
-    def rewrite(self, page: "Page") -> None:
-        counts = page.tally.counts
+    def rewrite(self, editor: TurnEditor) -> None:
+        counts = editor.activity.counts
         found = [
             block
-            for block in page.fresh
+            for block in editor.fresh
             if block.role == self.role
             and not block.part.core
             and is_bookkeeping("\n\n".join(block.part.context()))
@@ -32,23 +35,24 @@ class _Strip(Rewrite[On]):
             if block.marked:
                 counts["kept_marked"] += 1
             elif self.may_drop(block, found):
-                page.drop(block)
+                editor.drop(block)
                 counts.update(stripped=1, bytes_saved=block.part.size)
         if counts["stripped"]:
-            page.tally.lines.append(
+            editor.activity.lines.append(
                 f"[{self.name}] stripped={counts['stripped']} bytes={counts['bytes_saved']}"
             )
 
-    def may_drop(self, block: "FreshBlock", found: "list[FreshBlock]") -> bool:
+    def may_drop(self, block: FreshBlock, found: list[FreshBlock]) -> bool:
         raise NotImplementedError
 
 
 class StandaloneReminderStrip(_Strip):
     name = "standalone-reminder-strip"
     summary = "Drops system messages that are only bookkeeping"
+    variables = (Variable("CACHE_FIX_STRIP_TOTAL_TOKENS", "enabled", switch),)
     role = "system"
 
-    def may_drop(self, block: "FreshBlock", found: "list[FreshBlock]") -> bool:
+    def may_drop(self, block: FreshBlock, found: list[FreshBlock]) -> bool:
         return len(block.message.parts) == 1 and not block.message.extra
 
 
@@ -57,5 +61,5 @@ class ContentStrip(_Strip):
     summary = "Drops wrapped blocks that are only bookkeeping"
     role = "user"
 
-    def may_drop(self, block: "FreshBlock", found: "list[FreshBlock]") -> bool:
+    def may_drop(self, block: FreshBlock, found: list[FreshBlock]) -> bool:
         return sum(each.message is block.message for each in found) < len(block.message.parts)

@@ -1,20 +1,16 @@
-from typing import TYPE_CHECKING
-
-from cachefixd.extensions.base import On
-from cachefixd.extensions.kinds import MarkerRule
+from cachefixd.edits.marker_editor import MarkerEditor
+from cachefixd.extension_api.base import EnabledByDefault
+from cachefixd.extension_api.kinds import MarkerRule
 from cachefixd.prompt.markers import LOOKBACK, MAX_MARKERS, Place, positions, unscoped
 
-if TYPE_CHECKING:
-    from cachefixd.history.marking import Markers
 
-
-class CacheControlNormalize(MarkerRule[On]):
+class CacheControlNormalize(MarkerRule[EnabledByDefault]):
     name = "cache-control-normalize"
     summary = "Adds or moves a marker when the last cache entry would be out of the API's reach"
-    options_type = On
+    options_type = EnabledByDefault
     counter_names = ("markers_added", "markers_moved")
 
-    def place(self, markers: "Markers") -> None:
+    def place(self, markers: MarkerEditor) -> None:
         entry, placed = markers.entry, markers.placed
         if entry is None or entry.slot < 0:
             return
@@ -27,12 +23,12 @@ class CacheControlNormalize(MarkerRule[On]):
             del placed[max((place for place in placed if place < entry), default=later[0])]
             action = "moved"
         placed[entry] = unscoped(control)
-        markers.tally.counts[f"markers_{action}"] += 1
-        markers.tally.lines.append(f"[cache-control-normalize] {action} a marker at turn {entry.slot + 1}")
-        markers.tally.rescued = True
+        markers.activity.counts[f"markers_{action}"] += 1
+        markers.activity.lines.append(f"[cache-control-normalize] {action} a marker at turn {entry.slot + 1}")
+        markers.activity.rescued = True
 
 
-def _distance(markers: "Markers", start: Place, end: Place) -> int:
+def _distance(markers: MarkerEditor, start: Place, end: Place) -> int:
     types: list[str] = []
     for number in range(start.slot, min(end.slot, markers.prompt.depth) + 1):
         first, last = (

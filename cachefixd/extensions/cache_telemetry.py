@@ -10,28 +10,31 @@ from typing import Annotated, Any
 
 import msgspec
 
-from cachefixd.extensions.base import Host, Observer, On
-from cachefixd.files import write_atomically
-from cachefixd.telemetry.call import Call, Usage
-from cachefixd.telemetry.formats import timestamp
-from cachefixd.telemetry.quota import Quota, Window, percent, read_quota
+from cachefixd.api.call import Call
+from cachefixd.api.quota import Quota, Window, percent, read_quota
+from cachefixd.api.usage import Usage
+from cachefixd.base.files import write_atomically
+from cachefixd.base.jsonl import timestamp
+from cachefixd.extension_api.base import EnabledByDefault, ExtensionContext, Observer
+from cachefixd.extension_api.variables import Variable
 
 SWEEP_SECONDS = 3600
 
 
-class Options(On, kw_only=True, frozen=True):
+class Options(EnabledByDefault, kw_only=True, frozen=True):
     session_days: Annotated[float, msgspec.Meta(ge=0)] = 7
 
 
 class CacheTelemetry(Observer[Options]):
     name = "cache-telemetry"
     summary = "Writes quota and cache figures for status lines"
+    variables = (Variable("CACHE_FIX_QUOTA_STATUS_TTL_DAYS", "session_days", float),)
     options_type = Options
     counter_names = ("account_writes", "session_writes", "sessions_swept")
 
-    def __init__(self, options: Options, host: Host) -> None:
-        super().__init__(options, host)
-        self._folder = host.claude_dir / "quota-status"
+    def __init__(self, options: Options, context: ExtensionContext) -> None:
+        super().__init__(options, context)
+        self._folder = context.claude_dir / "quota-status"
         self._written: Quota | None = None
         self._next_sweep = -math.inf
 

@@ -1,14 +1,14 @@
-from cachefixd.extensions.base import On
-from cachefixd.extensions.kinds import Repair
-from cachefixd.prompt.drift import Drift, Reworded
-from cachefixd.prompt.models import Abilities
-from cachefixd.prompt.remarks import Remark, tell
+from cachefixd.api.models import ModelCapabilities
+from cachefixd.drift.notes import PendingNote, tell
+from cachefixd.drift.types import Drift, Reworded
+from cachefixd.extension_api.base import EnabledByDefault
+from cachefixd.extension_api.kinds import Repair
 
 
-class ContextPin(Repair[On]):
+class ContextPin(Repair[EnabledByDefault]):
     name = "context-pin"
     summary = "Keeps the system prompt, git status, date and CLAUDE.md as first sent; appends what changed"
-    options_type = On
+    options_type = EnabledByDefault
 
-    def mend(self, drift: Drift, model: Abilities) -> list[Remark] | None:
+    def notes_for(self, drift: Drift, model: ModelCapabilities) -> list[PendingNote] | None:
         return tell(drift, system_messages=model.system_messages) if isinstance(drift, Reworded) else None

@@ -1,15 +1,14 @@
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from cachefixd.extensions.base import Off
-from cachefixd.extensions.kinds import OpeningRewrite
-from cachefixd.prompt.head import Item
+from cachefixd.edits.draft import Activity
+from cachefixd.edits.turn_editor import TurnEditor
+from cachefixd.extension_api.base import DisabledByDefault
+from cachefixd.extension_api.kinds import HeadRewrite
+from cachefixd.extension_api.variables import Variable, switch
+from cachefixd.prompt.head import HeadItem
 from cachefixd.prompt.request import SYSTEM
 from cachefixd.prompt.turns import Turn
-
-if TYPE_CHECKING:
-    from cachefixd.history.draft import Tally
-    from cachefixd.history.page import Page
 
 PLACEHOLDER = "gitStatus: [stripped by cache-fix for prefix stability]"
 
@@ -21,32 +20,37 @@ _STATUS = re.compile(
 )
 
 
-class GitStatusStrip(OpeningRewrite[Off]):
+class GitStatusStrip(HeadRewrite[DisabledByDefault]):
     name = "git-status-strip"
     summary = "Leaves git status out of conversations that begin afterwards"
-    options_type = Off
+    variables = (Variable("CACHE_FIX_STRIP_GIT_STATUS", "enabled", switch),)
+    options_type = DisabledByDefault
     revisits = True
     counter_names = ("stripped", "bytes_saved")
 
-    def apply(self, slot: int, items: tuple[Item, ...], rule: Any, tally: "Tally") -> tuple[Item, ...]:
+    def apply(
+        self, slot: int, items: tuple[HeadItem, ...], rule: Any, activity: "Activity"
+    ) -> tuple[HeadItem, ...]:
         return (
-            tuple(item.reworded(self._strip(item.text, tally)) for item in items) if slot == SYSTEM else items
+            tuple(item.reworded(self._strip(item.text, activity)) for item in items)
+            if slot == SYSTEM
+            else items
         )
 
     def may_concern(self, turn: Turn, number: int) -> bool:
         """Newer clients put it in the first message."""
         return number == 0
 
-    def rewrite(self, page: "Page") -> None:
-        for block in page.fresh if self.name in page.rules else ():
+    def rewrite(self, editor: TurnEditor) -> None:
+        for block in editor.fresh if self.name in editor.rules else ():
             if not block.part.core:
-                text = page.value(block)["text"]
-                if (stripped := self._strip(text, page.tally)) != text:
-                    page.replace(block, ("text",), stripped)
+                text = editor.value(block)["text"]
+                if (stripped := self._strip(text, editor.activity)) != text:
+                    editor.replace(block, ("text",), stripped)
 
-    def _strip(self, text: str, tally: "Tally") -> str:
+    def _strip(self, text: str, activity: Activity) -> str:
         stripped = _STATUS.sub(PLACEHOLDER, text, count=1)
         if stripped != text:
-            tally.counts.update(stripped=1, bytes_saved=len(text) - len(stripped))
-            tally.lines.append(f"[git-status-strip] bytes={len(text)}->{len(stripped)}")
+            activity.counts.update(stripped=1, bytes_saved=len(text) - len(stripped))
+            activity.lines.append(f"[git-status-strip] bytes={len(text)}->{len(stripped)}")
         return stripped

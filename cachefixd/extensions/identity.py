@@ -1,25 +1,25 @@
 """The two blocks that open the system prompt."""
 
-from cachefixd.extensions.base import Off, On
-from cachefixd.extensions.kinds import Repair
-from cachefixd.prompt.drift import Drift, Fingerprint, Identity
-from cachefixd.prompt.models import Abilities
-from cachefixd.prompt.remarks import Remark, tell
+from cachefixd.api.models import ModelCapabilities
+from cachefixd.drift.notes import PendingNote, tell
+from cachefixd.drift.types import Drift, Fingerprint, Identity
+from cachefixd.extension_api.base import DisabledByDefault, EnabledByDefault
+from cachefixd.extension_api.kinds import Repair
 
 
-class IdentityNormalization(Repair[On]):
+class IdentityNormalization(Repair[EnabledByDefault]):
     name = "identity-normalization"
     summary = "Keeps the identity line that the conversation began with"
-    options_type = On
+    options_type = EnabledByDefault
 
-    def mend(self, drift: Drift, model: Abilities) -> list[Remark] | None:
+    def notes_for(self, drift: Drift, model: ModelCapabilities) -> list[PendingNote] | None:
         return tell(drift, system_messages=model.system_messages) if isinstance(drift, Identity) else None
 
 
-class FingerprintStrip(Repair[Off]):
+class FingerprintStrip(Repair[DisabledByDefault]):
     name = "fingerprint-strip"
     summary = "Keeps the conversation's first cc_version suffix, for upstreams that cache that block"
-    options_type = Off
+    options_type = DisabledByDefault
 
-    def mend(self, drift: Drift, model: Abilities) -> list[Remark] | None:
+    def notes_for(self, drift: Drift, model: ModelCapabilities) -> list[PendingNote] | None:
         return [] if isinstance(drift, Fingerprint) else None

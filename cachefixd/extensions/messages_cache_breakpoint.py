@@ -1,16 +1,15 @@
 import re
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from cachefixd.extensions.base import Host, Off
-from cachefixd.extensions.kinds import MarkerRule
+from cachefixd.base.jsonl import timestamp
+from cachefixd.edits.marker_editor import MarkerEditor
+from cachefixd.extension_api.base import DisabledByDefault, ExtensionContext
+from cachefixd.extension_api.kinds import MarkerRule
+from cachefixd.extension_api.variables import Variable, switch
 from cachefixd.prompt.markers import MAX_MARKERS, Place, unscoped
 from cachefixd.prompt.reminders import OPEN
-from cachefixd.telemetry.formats import timestamp
-
-if TYPE_CHECKING:
-    from cachefixd.history.marking import Markers
 
 DUMPED_CHARACTERS = 200
 REMEMBERED = 32
@@ -34,7 +33,7 @@ _SKIPS = (
 )
 
 
-class Options(Off, kw_only=True, frozen=True):
+class Options(DisabledByDefault, kw_only=True, frozen=True):
     inject: bool = True
     dump: str | None = None
 
@@ -42,17 +41,23 @@ class Options(Off, kw_only=True, frozen=True):
 class MessagesCacheBreakpoint(MarkerRule[Options]):
     name = "messages-cache-breakpoint"
     summary = "Marks the end of the injected context, so that new conversations share it"
+    variables = (
+        Variable("CACHE_FIX_INJECT_MESSAGES_BREAKPOINT", "enabled", switch),
+        Variable("CACHE_FIX_INJECT_MESSAGES_BREAKPOINT", "inject", switch),
+        Variable("CACHE_FIX_DUMP_MESSAGES_HEAD", "enabled", bool, turns_off="inject"),
+        Variable("CACHE_FIX_DUMP_MESSAGES_HEAD", "dump"),
+    )
     options_type = Options
     counter_names = ("injected", "blocks_examined", *_SKIPS)
 
-    def __init__(self, options: Options, host: Host) -> None:
-        super().__init__(options, host)
+    def __init__(self, options: Options, context: ExtensionContext) -> None:
+        super().__init__(options, context)
         self._classified: dict[int, tuple[object, str, list[str]]] = {}
 
-    def place(self, markers: "Markers") -> None:
+    def place(self, markers: MarkerEditor) -> None:
         role, kinds = self._classify(markers)
         if self.options.dump:
-            markers.tally.dumps.append((Path(self.options.dump).expanduser(), _head(markers, kinds)))
+            markers.activity.dumps.append((Path(self.options.dump).expanduser(), _head(markers, kinds)))
         if not self.options.inject:
             return
         placed, existing = markers.placed, len(markers.placed)
@@ -65,7 +70,7 @@ class MessagesCacheBreakpoint(MarkerRule[Options]):
             ("boundary_already_marked", boundary in placed),
         )
         skipped = next((reason for reason, holds in reasons if holds), None)
-        markers.tally.counts.update({skipped or "injected": 1, "blocks_examined": len(kinds)})
+        markers.activity.counts.update({skipped or "injected": 1, "blocks_examined": len(kinds)})
         if skipped:
             outcome = f"skipped reason={skipped}"
         else:
@@ -73,9 +78,9 @@ class MessagesCacheBreakpoint(MarkerRule[Options]):
             neighbour = placed[min((place for place in placed if place > boundary), default=max(placed))]
             placed[boundary] = unscoped(neighbour)
             outcome = f"injected boundary_idx={boundary.block} kind={kinds[boundary.block]}"
-        markers.tally.lines.append(f"[messages-breakpoint] {outcome} existing_markers={existing}")
+        markers.activity.lines.append(f"[messages-breakpoint] {outcome} existing_markers={existing}")
 
-    def _classify(self, markers: "Markers") -> tuple[str, list[str]]:
+    def _classify(self, markers: MarkerEditor) -> tuple[str, list[str]]:
         """The first message's role, and the kind of each block. It is the same on request after request."""
         record, role, kinds = self._classified.get(id(markers.opening), (None, "", []))
         if record is not markers.opening:
@@ -93,7 +98,7 @@ def _kind(text: str) -> str:
     return "user"
 
 
-def _head(markers: "Markers", kinds: list[str]) -> dict[str, Any]:
+def _head(markers: MarkerEditor, kinds: list[str]) -> dict[str, Any]:
     role, texts = markers.first_message()
     blocks = [
         {

@@ -2,24 +2,23 @@ import hashlib
 import re
 import time
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from msgspec import Meta
 
-from cachefixd.extensions.base import Off
-from cachefixd.extensions.kinds import Rewrite
+from cachefixd.base.jsonl import timestamp
+from cachefixd.edits.turn_editor import TurnEditor
+from cachefixd.extension_api.base import DisabledByDefault
+from cachefixd.extension_api.kinds import Rewrite
+from cachefixd.extension_api.variables import Variable, switch
 from cachefixd.prompt.parts import result_texts
 from cachefixd.prompt.rawjson import utf8
-from cachefixd.telemetry.formats import timestamp
-
-if TYPE_CHECKING:
-    from cachefixd.history.page import Page
 
 CANONICAL = "[Old tool result content cleared]"
 DEFAULT_PATTERN = r"\[Old tool result content cleared(?: at \d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d{3})?Z)?\]"
 
 
-class Options(Off, kw_only=True, frozen=True):
+class Options(DisabledByDefault, kw_only=True, frozen=True):
     normalize: bool = True
     dump: str | None = None
     redact_len: Annotated[int, Meta(ge=0)] = 64
@@ -37,6 +36,15 @@ class Options(Off, kw_only=True, frozen=True):
 class MicrocompactStability(Rewrite[Options]):
     name = "microcompact-stability"
     summary = "Gives the placeholders of cleared tool results one wording"
+    variables = (
+        Variable("CACHE_FIX_NORMALIZE_MICROCOMPACT", "enabled", switch),
+        Variable("CACHE_FIX_NORMALIZE_MICROCOMPACT", "normalize", switch),
+        Variable("CACHE_FIX_DUMP_MICROCOMPACT", "enabled", bool, turns_off="normalize"),
+        Variable("CACHE_FIX_DUMP_MICROCOMPACT", "dump"),
+        Variable("CACHE_FIX_MICROCOMPACT_REDACT_LEN", "redact_len", int),
+        Variable("CACHE_FIX_MICROCOMPACT_SENTINEL_PATTERN_", "patterns"),
+        Variable("CACHE_FIX_MICROCOMPACT_SENTINEL_PREFIX_", "prefixes"),
+    )
     options_type = Options
     revisits = True
     counter_names = (
@@ -51,23 +59,23 @@ class MicrocompactStability(Rewrite[Options]):
         "diagnostic_records_written",
     )
 
-    def rewrite(self, page: "Page") -> None:
-        options, counts = self.options, page.tally.counts
+    def rewrite(self, editor: TurnEditor) -> None:
+        options, counts = self.options, editor.activity.counts
         exact: list[dict[str, Any]] = []
         partial: list[dict[str, Any]] = []
-        for block in page.fresh:
+        for block in editor.fresh:
             if not block.part.tool_id:
                 continue
             counts["total_tool_results_scanned"] += 1
-            if not (options.patterns or options.prefixes) and not page.mentions(CANONICAL[1:-1]):
+            if not (options.patterns or options.prefixes) and not editor.mentions(CANONICAL[1:-1]):
                 continue
-            for path, text in result_texts(page.value(block)):
+            for path, text in result_texts(editor.value(block)):
                 pattern = next(
                     (each for each in (DEFAULT_PATTERN, *options.patterns) if re.fullmatch(each, text)), None
                 )
                 if not pattern and not text.startswith((CANONICAL[:-1], *filter(None, options.prefixes))):
                     continue
-                message, index = page.locate(block)
+                message, index = editor.locate(block)
                 size = len(utf8(text))
                 place = {"msg_idx": message, "block_idx": index, "byte_length": size}
                 if not pattern:
@@ -76,7 +84,7 @@ class MicrocompactStability(Rewrite[Options]):
                     continue
                 exact.append(place | {"matched_pattern": pattern, "sentinel_text": text})
                 if options.normalize and text != CANONICAL:
-                    page.replace(block, path, CANONICAL)
+                    editor.replace(block, path, CANONICAL)
                     after = len(CANONICAL)
                     counts.update(
                         sentinels_normalized=1,
@@ -85,10 +93,10 @@ class MicrocompactStability(Rewrite[Options]):
                         bytes_saved=size - after,
                     )
         if exact or partial:
-            self._report(page, exact, partial)
+            self._report(editor, exact, partial)
 
-    def _report(self, page: "Page", exact: list[dict[str, Any]], partial: list[dict[str, Any]]) -> None:
-        options, counts, matched = self.options, page.tally.counts, len(exact) + len(partial)
+    def _report(self, editor: TurnEditor, exact: list[dict[str, Any]], partial: list[dict[str, Any]]) -> None:
+        options, counts, matched = self.options, editor.activity.counts, len(exact) + len(partial)
         counts.update(
             exact_matches_count=len(exact), partial_matches_count=len(partial), sentinels_matched=matched
         )
@@ -101,14 +109,14 @@ class MicrocompactStability(Rewrite[Options]):
                 f" sentinel_pattern={'default' if used == DEFAULT_PATTERN else used}"
             )
         if options.dump:
-            session = page.caller.session_id
+            session = editor.caller.session_id
             record = {
                 "ts": timestamp(time.time()),
                 "session_id_hash": hashlib.sha256(utf8(session)).hexdigest()[:8] if session else None,
                 "matched_sentinels": exact,
                 "partial_matches": partial,
             }
-            page.tally.dumps.append((Path(options.dump).expanduser(), record))
+            editor.activity.dumps.append((Path(options.dump).expanduser(), record))
             counts["diagnostic_records_written"] += 1
             line += f" dump={options.dump}"
-        page.tally.lines.append(line if options.normalize else f"{line} (normalize disabled)")
+        editor.activity.lines.append(line if options.normalize else f"{line} (normalize disabled)")

@@ -1,19 +1,19 @@
 from dataclasses import replace
 
-from cachefixd.extensions.base import On
-from cachefixd.extensions.kinds import Repair
-from cachefixd.prompt.drift import Drift, Reminders
-from cachefixd.prompt.lines import Zone
-from cachefixd.prompt.models import Abilities
-from cachefixd.prompt.remarks import Remark, tell
+from cachefixd.api.models import ModelCapabilities
+from cachefixd.drift.lines import Zone
+from cachefixd.drift.notes import PendingNote, tell
+from cachefixd.drift.types import Drift, Reminders
+from cachefixd.extension_api.base import EnabledByDefault
+from cachefixd.extension_api.kinds import Repair
 
 
-class ReminderRestore(Repair[On]):
+class ReminderRestore(Repair[EnabledByDefault]):
     name = "reminder-restore"
     summary = "Keeps reminders that the client prunes from mid-history, and moves slipped-in ones to the end"
-    options_type = On
+    options_type = EnabledByDefault
 
-    def mend(self, drift: Drift, model: Abilities) -> list[Remark] | None:
+    def notes_for(self, drift: Drift, model: ModelCapabilities) -> list[PendingNote] | None:
         if not isinstance(drift, Reminders):
             return None
         # A pruned reminder was true in its turn, and a counter from back then is no news now.

@@ -1,35 +1,35 @@
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from cachefixd.extensions.base import On
-from cachefixd.extensions.kinds import OpeningRewrite
-from cachefixd.prompt.head import Item
+from cachefixd.edits.draft import Activity
+from cachefixd.extension_api.base import EnabledByDefault
+from cachefixd.extension_api.kinds import HeadRewrite
+from cachefixd.prompt.head import HeadItem
 from cachefixd.prompt.request import TOOLS
-
-if TYPE_CHECKING:
-    from cachefixd.history.draft import Tally
 
 # In the client's collation these come before digits and letters.
 _PUNCTUATION_FIRST = str.maketrans("_-", "\1\2")
 
 
-class SortStabilization(OpeningRewrite[On]):
+class SortStabilization(HeadRewrite[EnabledByDefault]):
     name = "sort-stabilization"
     summary = "Orders loaded tools by name"
-    options_type = On
+    options_type = EnabledByDefault
     counter_names = ("lists_seen", "lists_sorted")
 
-    def apply(self, slot: int, items: tuple[Item, ...], rule: Any, tally: "Tally") -> tuple[Item, ...]:
+    def apply(
+        self, slot: int, items: tuple[HeadItem, ...], rule: Any, activity: "Activity"
+    ) -> tuple[HeadItem, ...]:
         if slot != TOOLS or not items:
             return items
-        tally.counts["lists_seen"] += 1
+        activity.counts["lists_seen"] += 1
         loaded = [tool for tool in items if not tool.deferred]
         ordered = sorted(loaded, key=lambda tool: tool.name)
         if loaded in (ordered, sorted(loaded, key=_as_the_client_sorts)):
             return items
-        tally.counts["lists_sorted"] += 1
-        tally.lines.append(f"[sort-stabilization] sorted tools={len(loaded)}")
+        activity.counts["lists_sorted"] += 1
+        activity.lines.append(f"[sort-stabilization] sorted tools={len(loaded)}")
         return tuple(tool if tool.deferred else ordered.pop(0) for tool in items)
 
 
-def _as_the_client_sorts(tool: Item) -> tuple[bool, str]:
+def _as_the_client_sorts(tool: HeadItem) -> tuple[bool, str]:
     return tool.name.startswith("mcp__"), tool.name.lower().translate(_PUNCTUATION_FIRST)

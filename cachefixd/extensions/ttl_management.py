@@ -1,16 +1,16 @@
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from cachefixd.errors import UserError
-from cachefixd.extensions.base import Host, Observer, On
-from cachefixd.extensions.kinds import MarkerRule
-from cachefixd.prompt.markers import TTL_SECONDS, ttl
-from cachefixd.telemetry.call import Auth, Call, Thread
-from cachefixd.telemetry.quota import REFUSED, read_quota
-
-if TYPE_CHECKING:
-    from cachefixd.history.marking import Markers
+from cachefixd.api.call import Auth, Call, Thread
+from cachefixd.api.quota import REFUSED, read_quota
+from cachefixd.api.ttl import TTL_SECONDS
+from cachefixd.base.errors import UserError
+from cachefixd.edits.marker_editor import MarkerEditor
+from cachefixd.extension_api.base import EnabledByDefault, ExtensionContext, Observer
+from cachefixd.extension_api.kinds import MarkerRule
+from cachefixd.extension_api.variables import Variable
+from cachefixd.prompt.markers import ttl
 
 Mode = Literal["follow", "1h", "5m", "adaptive"]
 
@@ -18,9 +18,14 @@ Mode = Literal["follow", "1h", "5m", "adaptive"]
 LOOK_SECONDS = 60
 
 
-class Options(On, kw_only=True, frozen=True):
+class Options(EnabledByDefault, kw_only=True, frozen=True):
     main: Mode = "follow"
     subagent: Mode = "follow"
+
+
+def _mode(text: str) -> str:
+    word = text.strip().lower()
+    return "follow" if word == "none" else word
 
 
 class TtlManagement(MarkerRule[Options], Observer[Options]):
@@ -28,20 +33,24 @@ class TtlManagement(MarkerRule[Options], Observer[Options]):
 
     name = "ttl-management"
     summary = "Detects the cache's lifetime; can set it to 1h or 5m, or to 1h where your pauses make that pay"
+    variables = (
+        Variable("CACHE_FIX_TTL_MAIN", "main", _mode),
+        Variable("CACHE_FIX_TTL_SUBAGENT", "subagent", _mode),
+    )
     options_type = Options
     counter_names = ("tier_1h", "tier_5m", "raised_to_1h", "lowered_to_5m", "left_at_5m")
 
-    def __init__(self, options: Options, host: Host) -> None:
+    def __init__(self, options: Options, context: ExtensionContext) -> None:
         # Here, because whatever reads the settings imports this file.
-        from cachefixd.expiry.habits import Habits
+        from cachefixd.accounting.pause_history import PauseHistory
 
-        super().__init__(options, host)
-        self._habits = Habits(host.state_dir)
+        super().__init__(options, context)
+        self._pause_history = PauseHistory(context.state_dir)
         self._in_overage: dict[Auth, bool] = {"subscription": True}  # until a response says otherwise
         self._learn()
 
-    def place(self, markers: "Markers") -> None:
-        placed, counts = markers.placed, markers.tally.counts
+    def place(self, markers: MarkerEditor) -> None:
+        placed, counts = markers.placed, markers.activity.counts
         tiers = {ttl(control) for control in placed.values()}
         if not placed or not tiers <= TTL_SECONDS.keys():
             return
@@ -69,10 +78,10 @@ class TtlManagement(MarkerRule[Options], Observer[Options]):
         modes: dict[Thread, Mode] = {"main": self.options.main, "subagent": self.options.subagent}
         if (mode := modes.get(thread, "follow")) != "adaptive":
             return mode
-        rates = self.host.prices.rates(model)
-        return "1h" if rates and self._habits.balances[thread].hour_pays(rates) else "follow"
+        rates = self.context.prices.rates(model)
+        return "1h" if rates and self._pause_history.balances[thread].hour_pays(rates) else "follow"
 
-    def _client_insists(self, markers: "Markers", thread: Thread) -> bool:
+    def _client_insists(self, markers: MarkerEditor, thread: Thread) -> bool:
         """A subscriber's main thread asks for 1h whenever the plan covers it, so its 5m is meant."""
         auth = markers.caller.auth
         return (
@@ -85,6 +94,6 @@ class TtlManagement(MarkerRule[Options], Observer[Options]):
         """Blocks."""
         options = self.options
         adaptive = options.enabled and "adaptive" in (options.main, options.subagent)
-        if adaptive and abs(time.time() - self._habits.looked) >= LOOK_SECONDS:
+        if adaptive and abs(time.time() - self._pause_history.looked) >= LOOK_SECONDS:
             with suppress(UserError):  # the recorder meets the same fault, and reports it
-                self._habits.catch_up()
+                self._pause_history.catch_up()

@@ -9,25 +9,28 @@ import time
 from pathlib import Path
 from typing import Any
 
-from cachefixd.extensions.base import Host, Observer, Off
-from cachefixd.telemetry import quota
-from cachefixd.telemetry.call import Call, Usage
-from cachefixd.telemetry.formats import append_row, timestamp
-from cachefixd.telemetry.prices import model_name
+from cachefixd.api import quota
+from cachefixd.api.call import Call
+from cachefixd.api.models import model_name
+from cachefixd.api.usage import Usage
+from cachefixd.base.jsonl import append_row, timestamp
+from cachefixd.extension_api.base import DisabledByDefault, ExtensionContext, Observer
+from cachefixd.extension_api.variables import Variable
 
 
-class Options(Off, kw_only=True, frozen=True):
+class Options(DisabledByDefault, kw_only=True, frozen=True):
     path: str | None = None
 
 
 class UsageLog(Observer[Options]):
     name = "usage-log"
     summary = "Appends each call's usage to usage.jsonl"
+    variables = (Variable("CACHE_FIX_USAGE_LOG", "path"),)
     options_type = Options
     counter_names = ("rows",)
 
-    def __init__(self, options: Options, host: Host) -> None:
-        super().__init__(options, host)
+    def __init__(self, options: Options, context: ExtensionContext) -> None:
+        super().__init__(options, context)
         self._sid = os.urandom(4).hex()
         self._previous: dict[str, Any] | None = None
 
@@ -39,7 +42,7 @@ class UsageLog(Observer[Options]):
             row[f"{key}_delta"] = round(row[key] - (self._previous or row)[key], 6)
         row |= {key: value for key, value in _optional(call).items() if value not in (None, "")}
         # A service has no working folder of the user's, so a relative path starts in Claude Code's.
-        append_row(self.host.claude_dir / Path(self.options.path or "usage.jsonl").expanduser(), row)
+        append_row(self.context.claude_dir / Path(self.options.path or "usage.jsonl").expanduser(), row)
         self._previous = row
         self.counters["rows"] += 1
         self.actions += 1

@@ -10,7 +10,7 @@ from cachefixd.prompt.request import Checkpoint, Prompt
 CHECKPOINT_BYTES = 128 << 10
 
 
-class Resume(NamedTuple):
+class ParsedPrefix(NamedTuple):
     """The earlier request that a body is most like, and the checkpoints of it that the body passes."""
 
     earlier: Prompt | None = None
@@ -21,9 +21,9 @@ class Resume(NamedTuple):
         return self.passed[-1].offset if self.passed else 0
 
 
-def find_resume(body: Buffer, recent: Sequence[Prompt]) -> Resume:
+def find_parsed_prefix(body: Buffer, recent: Sequence[Prompt]) -> ParsedPrefix:
     """`recent` has the newest first."""
-    view, best = memoryview(body), Resume(recent[0] if recent else None)
+    view, best = memoryview(body), ParsedPrefix(recent[0] if recent else None)
     for earlier in recent:
         if not earlier.checkpoints or earlier.checkpoints[-1].offset <= best.offset:
             continue
@@ -33,7 +33,7 @@ def find_resume(body: Buffer, recent: Sequence[Prompt]) -> Resume:
                 break
             start, count = offset, count + 1
         if start > best.offset:
-            best = Resume(earlier, earlier.checkpoints[:count])
+            best = ParsedPrefix(earlier, earlier.checkpoints[:count])
     return best
 
 

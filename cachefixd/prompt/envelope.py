@@ -1,6 +1,6 @@
 """Reading all of a request but its messages, and finding where those lie."""
 
-from cachefixd.prompt.checkpoints import Resume
+from cachefixd.prompt.checkpoints import ParsedPrefix
 from cachefixd.prompt.head import Section, read_section, split_billing
 from cachefixd.prompt.rawjson import Buffer, Span, Unreadable, elements, loads, members, quick_hash
 from cachefixd.prompt.request import Envelope
@@ -8,14 +8,14 @@ from cachefixd.prompt.request import Envelope
 _REOPENED = b'{"messages":['
 
 
-def read_envelope(body: memoryview, resume: Resume) -> tuple[Envelope, dict[str, Span], list[Span]]:
+def read_envelope(body: memoryview, parsed: ParsedPrefix) -> tuple[Envelope, dict[str, Span], list[Span]]:
     """Also gives where the fields lie, and the messages from the resume point on."""
-    if unchanged := _as_before(body, resume):
+    if unchanged := _as_before(body, parsed):
         return unchanged
-    spans, messages = _locate(body, resume)
+    spans, messages = _locate(body, parsed)
     raw = {name: body[start:end] for name, (start, end) in spans.items() if name != "messages"}
     billing, system = split_billing(raw.pop("system", b""))
-    known = resume.earlier.envelope.sections if resume.earlier else {}
+    known = parsed.earlier.envelope.sections if parsed.earlier else {}
     sections: dict[int, Section] = {}
 
     def section(data: Buffer) -> Section:
@@ -35,9 +35,9 @@ def read_envelope(body: memoryview, resume: Resume) -> tuple[Envelope, dict[str,
     return envelope, spans, messages
 
 
-def _as_before(body: memoryview, resume: Resume) -> tuple[Envelope, dict[str, Span], list[Span]] | None:
+def _as_before(body: memoryview, parsed: ParsedPrefix) -> tuple[Envelope, dict[str, Span], list[Span]] | None:
     """For a body that differs from the earlier one in its messages alone."""
-    earlier, offset = resume.earlier, resume.offset
+    earlier, offset = parsed.earlier, parsed.offset
     if not earlier or not offset:
         return None
     size, expected = earlier.envelope.ending
@@ -57,15 +57,15 @@ def _as_before(body: memoryview, resume: Resume) -> tuple[Envelope, dict[str, Sp
     )
 
 
-def _locate(body: memoryview, resume: Resume) -> tuple[dict[str, Span], list[Span]]:
+def _locate(body: memoryview, parsed: ParsedPrefix) -> tuple[dict[str, Span], list[Span]]:
     rest, shift = body, 0
-    if resume.passed:
-        rest, shift = memoryview(_REOPENED + body[resume.offset :]), resume.offset - len(_REOPENED)
+    if parsed.passed:
+        rest, shift = memoryview(_REOPENED + body[parsed.offset :]), parsed.offset - len(_REOPENED)
     spans = {name: (start + shift, end + shift) for name, (start, end) in members(rest).items()}
     start, end = spans["messages"]
     messages = _shifted(elements(rest[start - shift : end - shift]), start)
-    if resume.earlier and resume.passed:
-        before = {name: span for name, span in resume.earlier.spans.items() if span[0] < resume.offset}
+    if parsed.earlier and parsed.passed:
+        before = {name: span for name, span in parsed.earlier.spans.items() if span[0] < parsed.offset}
         if len(before.keys() & spans.keys()) > 1:
             raise Unreadable("a key is repeated")
         spans = before | spans | {"messages": (before["messages"][0], end)}

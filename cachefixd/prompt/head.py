@@ -7,7 +7,7 @@ import msgspec
 
 from cachefixd.prompt.parts import text_block
 from cachefixd.prompt.rawjson import Buffer, Json, array, digest, dumps, loads, name_of, patch, split
-from cachefixd.prompt.turns import Control
+from cachefixd.prompt.turns import CacheControl
 
 BILLING = "x-anthropic-billing-header:"
 CC_VERSION = re.compile(rb"(?<=cc_version=)(\d+\.\d+\.\d+)\.\w+")
@@ -15,7 +15,7 @@ CC_VERSION = re.compile(rb"(?<=cc_version=)(\d+\.\d+\.\d+)\.\w+")
 _BILLING_BYTES = re.compile(re.escape(BILLING).encode())
 
 
-class Item(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+class HeadItem(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """A tool, or a block of the system prompt, without its marker."""
 
     digest: bytes
@@ -24,26 +24,26 @@ class Item(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=
     deferred: bool = False
 
     @classmethod
-    def of(cls, raw: Buffer) -> "Item":
+    def of(cls, raw: Buffer) -> "HeadItem":
         return _read_item(raw)[0]
 
     @property
     def text(self) -> str:
         return str(self.json.value.get("text", ""))
 
-    def reworded(self, text: str) -> "Item":
-        return self if text == self.text else Item.of(patch(self.json.data, ("text",), dumps(text)))
+    def reworded(self, text: str) -> "HeadItem":
+        return self if text == self.text else HeadItem.of(patch(self.json.data, ("text",), dumps(text)))
 
 
 @dataclass(frozen=True, slots=True)
 class Section:
-    items: tuple[Item, ...]
-    markers: dict[int, Control]
+    items: tuple[HeadItem, ...]
+    markers: dict[int, CacheControl]
     seen: bytes
     size: int  # of what is not deferred
 
 
-def loaded_size(items: tuple[Item, ...]) -> int:
+def loaded_size(items: tuple[HeadItem, ...]) -> int:
     return sum(len(item.json.data) for item in items if not item.deferred)
 
 
@@ -67,7 +67,7 @@ def split_billing(system: Buffer) -> tuple[bytes | None, Buffer]:
     return None, system
 
 
-def _read_item(raw: Buffer) -> tuple[Item, Control | None]:
+def _read_item(raw: Buffer) -> tuple[HeadItem, CacheControl | None]:
     value = loads(raw)
     control = value.get("cache_control")
     if "cache_control" in value:
@@ -75,5 +75,5 @@ def _read_item(raw: Buffer) -> tuple[Item, Control | None]:
     # The order of an item's own keys does not reach the prompt; the order inside a schema does.
     canonical = Json.of({key: value[key] for key in sorted(value) if key != "cache_control"})
     name = name_of(value.get("name") or "")
-    item = Item(digest(canonical.data), Json(bytes(raw)), name, bool(value.get("defer_loading")))
+    item = HeadItem(digest(canonical.data), Json(bytes(raw)), name, bool(value.get("defer_loading")))
     return item, dict(control) if control else None

@@ -4,9 +4,8 @@ from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
-from cachefixd.prompt.turns import Control
+from cachefixd.prompt.turns import CacheControl
 
-TTL_SECONDS = {"5m": 300, "1h": 3600}
 MAX_MARKERS = 4
 # A marker finds an entry at its own position or up to this many before it.
 LOOKBACK = 19
@@ -19,11 +18,11 @@ class Place(NamedTuple):
     block: int
 
 
-def ttl(control: Control) -> str:
+def ttl(control: CacheControl) -> str:
     return str(control.get("ttl", "5m"))
 
 
-def unscoped(control: Control) -> Control:
+def unscoped(control: CacheControl) -> CacheControl:
     """A copy for a marker among the messages. A `scope` stays where the client put it."""
     return {key: value for key, value in control.items() if key != "scope"}
 
@@ -33,7 +32,7 @@ def positions(types: Iterable[str]) -> int:
     return sum(this != last or this not in ("tool_use", "tool_result") for last, this in pairwise(types))
 
 
-def faults(placed: Mapping[Place, Control]) -> set[str]:
+def faults(placed: Mapping[Place, CacheControl]) -> set[str]:
     ttls = [ttl(placed[place]) for place in sorted(placed)]
     found = set()
     if len(placed) > MAX_MARKERS:

@@ -18,7 +18,7 @@ _REFERENCES_REMOVED = "[Tool references removed"
 _NO_EDGES: list[Any] = ["", "", []]
 
 
-class Part(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+class MessagePart(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     type: str
     size: int
     digest: bytes  # of the whole block, without its marker
@@ -41,11 +41,11 @@ class Part(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=
         return [piece for text in (trail, *items) for piece in reminders.unwrap(text)]
 
 
-class Shape(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+class MessageSummary(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """A user or system message."""
 
     role: str
-    parts: tuple[Part, ...]
+    parts: tuple[MessagePart, ...]
     extra: Json | None = None  # its other fields, such as `output_config`
 
 
@@ -76,7 +76,7 @@ def result_text(result: Block) -> tuple[Path, str] | None:
     return texts[0] if texts and len(blocks_of(result["content"])) == 1 else None
 
 
-def describe(block: Block, role: str) -> Part:
+def describe(block: Block, role: str) -> MessagePart:
     """`block` must have lost its marker."""
     kind = block["type"]
     if kind == "text":
@@ -87,10 +87,12 @@ def describe(block: Block, role: str) -> Part:
     whole = digest(encoded)
     named = block["tool"].get("name") if kind in ("tool_addition", "tool_removal") else None
     references = (name_of(named),) if named else ()
-    return Part(name_of(kind), len(encoded), whole, whole, references=references, images=int(kind == "image"))
+    return MessagePart(
+        name_of(kind), len(encoded), whole, whole, references=references, images=int(kind == "image")
+    )
 
 
-def redress(raw: Buffer, part: Part) -> bytes:
+def restore_edges(raw: Buffer, part: MessagePart) -> bytes:
     """Give the block `raw`, which has the core of `part`, the edges that `part` had."""
     lead, trail, extra = part.edges.value if part.edges else _NO_EDGES
     block = loads(raw)
@@ -104,7 +106,7 @@ def redress(raw: Buffer, part: Part) -> bytes:
     return patch(raw, ("content",), dumps(items[0]["text"] if as_string else items))
 
 
-def _describe_text(block: Block, role: str) -> Part:
+def _describe_text(block: Block, role: str) -> MessagePart:
     text = block["text"]
     if role == "system" and not reminders.is_private(text):
         lead = core = trail = ""
@@ -112,13 +114,13 @@ def _describe_text(block: Block, role: str) -> Part:
         lead, core, trail = reminders.peel(text)
     if not core or core == reminders.TOOL_LOADED:
         literal = Json.of(text_block(text) | block)
-        return Part("text", len(literal.data), digest(literal.data), literal=literal)
+        return MessagePart("text", len(literal.data), digest(literal.data), literal=literal)
     identity = digest(utf8(core) + _other_fields(block, "type", "text"))
     edges = Json.of([lead, trail, []]) if lead or trail else None
-    return Part("text", len(text), _with_edges(identity, edges), identity, edges=edges)
+    return MessagePart("text", len(text), _with_edges(identity, edges), identity, edges=edges)
 
 
-def _describe_result(block: Block) -> Part:
+def _describe_result(block: Block) -> MessagePart:
     tool_id = name_of(block["tool_use_id"])
     items, rim = _peel_items(block.get("content") or "")
     references: tuple[str, ...] = ()
@@ -141,7 +143,9 @@ def _describe_result(block: Block) -> Part:
         # A list of tool names stays the same result when the client prunes it.
         core, literal = digest(b"search" + utf8(tool_id)), Json.of(block) if references else None
     plain = not block.get("is_error") and result_text(block) is not None
-    return Part("tool_result", size, whole, core, subject, tool_id, edges, literal, references, images, plain)
+    return MessagePart(
+        "tool_result", size, whole, core, subject, tool_id, edges, literal, references, images, plain
+    )
 
 
 def _peel_items(content: Any) -> tuple[list[Block], list[Any]]:

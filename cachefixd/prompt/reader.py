@@ -2,7 +2,7 @@
 
 from zlib import crc32
 
-from cachefixd.prompt.checkpoints import Resume, place_checkpoints
+from cachefixd.prompt.checkpoints import ParsedPrefix, place_checkpoints
 from cachefixd.prompt.envelope import read_envelope
 from cachefixd.prompt.rawjson import Buffer, Span, Unreadable, digest, quick_hash
 from cachefixd.prompt.request import Chain, Prompt
@@ -11,14 +11,14 @@ from cachefixd.prompt.turns import Message, Turn, read_message
 # The API takes four markers. A request with markers all over is left for it to refuse.
 MARKED_TURNS = 64
 
-_AFRESH = Resume()
+_AFRESH = ParsedPrefix()
 _START = Chain(b"", b"", b"", 0, False, 0, ())
 
 
-def read(body: Buffer, resume: Resume = _AFRESH) -> Prompt:
+def read(body: Buffer, parsed: ParsedPrefix = _AFRESH) -> Prompt:
     try:
         view = memoryview(body)
-        prompt = _read(view, resume) or (resume.passed and _read(view, Resume(resume.earlier)))
+        prompt = _read(view, parsed) or (parsed.passed and _read(view, ParsedPrefix(parsed.earlier)))
     except Unreadable:
         raise
     except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
@@ -28,10 +28,10 @@ def read(body: Buffer, resume: Resume = _AFRESH) -> Prompt:
     return prompt
 
 
-def _read(body: memoryview, resume: Resume) -> Prompt | None:
+def _read(body: memoryview, parsed: ParsedPrefix) -> Prompt | None:
     """None if the messages that were read do not begin as a conversation, or a resumed turn, must."""
-    earlier, kept = resume.earlier, resume.passed[-1].turn if resume.passed else 0
-    envelope, spans, messages = read_envelope(body, resume)
+    earlier, kept = parsed.earlier, parsed.passed[-1].turn if parsed.passed else 0
+    envelope, spans, messages = read_envelope(body, parsed)
     known = {turn.opening_hash: turn for turn in earlier.turns[max(kept, 1) :]} if earlier else {}
     turns, starts = _read_turns(body, messages, known)
     if not turns or bool(turns[0].said) != bool(kept):
@@ -41,7 +41,7 @@ def _read(body: memoryview, resume: Resume) -> Prompt | None:
         chain.append(_extend(chain, turn))
     if earlier:
         turns[:0], starts[:0] = earlier.turns[:kept], earlier.starts[:kept]
-    return Prompt(envelope, spans, turns, starts, chain, place_checkpoints(body, resume.passed, starts))
+    return Prompt(envelope, spans, turns, starts, chain, place_checkpoints(body, parsed.passed, starts))
 
 
 def _read_turns(body: memoryview, spans: list[Span], known: dict[int, Turn]) -> tuple[list[Turn], list[int]]:
@@ -56,7 +56,7 @@ def _read_turns(body: memoryview, spans: list[Span], known: dict[int, Turn]) -> 
             turn, messages = None, messages[:1]
         covered = spans[index : index + len(messages)]
         index += len(messages)
-        if not groups or (not messages[0].shape and groups[-1][0][-1].shape):
+        if not groups or (not messages[0].summary and groups[-1][0][-1].summary):
             groups.append((messages, covered, turn))
         else:
             groups[-1][0].extend(messages)

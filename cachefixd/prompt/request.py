@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from cachefixd.api.models import ModelCapabilities, capabilities
 from cachefixd.prompt.head import Section
 from cachefixd.prompt.rawjson import Span, name_of
 from cachefixd.prompt.turns import Turn
@@ -63,6 +64,14 @@ class Prompt:
         self.turns, self.starts, self.chain = turns, starts, chain
         self.depth = len(turns) - 1  # the last turn is the only one that can hold new content
         self.checkpoints = checkpoints
+
+    @property
+    def capabilities(self) -> ModelCapabilities:
+        """What the model accepts. If the client itself sends system messages, they are accepted."""
+        known = capabilities(self.model)
+        if known.system_messages or all(summary.role != "system" for summary in self.turns[0].summaries):
+            return known
+        return known._replace(system_messages=True)
 
     def size_from(self, slot: int, through: int) -> int:
         """The bytes of the prefix from the start of `slot` to the end of turn `through`."""

@@ -6,7 +6,7 @@ Turn 0 has no reply. A `Turn` does not know its position, so an unchanged one se
 from dataclasses import dataclass
 from typing import Any
 
-from cachefixd.prompt.parts import Block, Shape, blocks_of, describe
+from cachefixd.prompt.parts import Block, MessageSummary, blocks_of, describe
 from cachefixd.prompt.rawjson import (
     Buffer,
     Json,
@@ -20,7 +20,7 @@ from cachefixd.prompt.rawjson import (
     utf8,
 )
 
-Control = dict[str, Any]
+CacheControl = dict[str, Any]
 
 THINKING = ("thinking", "redacted_thinking")
 # What a client leaves in a reply that held only thinking.
@@ -31,9 +31,9 @@ _PLACEHOLDERS = ("[Thinking removed]", "(no content)")
 class Message:
     role: str
     types: tuple[str, ...]
-    markers: dict[int, Control]
+    markers: dict[int, CacheControl]
     identity: bytes  # of a reply: what it said and called. Otherwise: a digest of everything but markers
-    shape: Shape | None = None  # of all but replies
+    summary: MessageSummary | None = None  # of all but replies
     proofs: tuple[str, ...] = ()  # signatures and tool-use ids, which no other conversation has
     calls: tuple[tuple[str, str, bytes], ...] = ()  # id, tool and a digest of the input
 
@@ -50,14 +50,16 @@ def read_message(raw: Buffer) -> Message:
             markers[index] = dict(control)
     if role == "assistant":
         return _read_reply(blocks, types, markers)
-    shape = Shape(
+    summary = MessageSummary(
         role, tuple([describe(block, role) for block in blocks]), Json.of(fields) if fields else None
     )
-    identity = b"".join([utf8(role), *[part.digest for part in shape.parts]])
-    return Message(role, types, markers, identity + shape.extra.data if shape.extra else identity, shape)
+    identity = b"".join([utf8(role), *[part.digest for part in summary.parts]])
+    return Message(
+        role, types, markers, identity + summary.extra.data if summary.extra else identity, summary
+    )
 
 
-def _read_reply(blocks: list[Block], types: tuple[str, ...], markers: dict[int, Control]) -> Message:
+def _read_reply(blocks: list[Block], types: tuple[str, ...], markers: dict[int, CacheControl]) -> Message:
     said, proofs, calls = [], [], []
     for kind, block in zip(types, blocks, strict=True):
         if kind in THINKING:
@@ -95,12 +97,11 @@ class Turn:
         "messages",
         "opening_hash",
         "proofs",
-        "rendering",
         "said",
         "seen",
-        "shapes",
         "spans",
         "subjects",
+        "summaries",
         "types",
     )
 
@@ -112,24 +113,23 @@ class Turn:
         self.opening_hash = quick_hash(body[start : spans[0][1]])
         self.bytes_hash = quick_hash(body[start:end])
         types: list[str] = []
-        self.markers: dict[int, Control] = {}
+        self.markers: dict[int, CacheControl] = {}
         for message in messages:
             for index, control in message.markers.items():
                 self.markers[len(types) + index] = control
             types += message.types
         self.types = tuple(types)  # of all its blocks; a block's index counts across messages
-        self.shapes = tuple([message.shape for message in messages if message.shape])
-        replies = messages[: len(messages) - len(self.shapes)]
+        self.summaries = tuple([message.summary for message in messages if message.summary])
+        replies = messages[: len(messages) - len(self.summaries)]
         self.said = b"".join([reply.identity for reply in replies])
         self.proofs = tuple([proof for reply in replies for proof in reply.proofs])
         self.calls = tuple([call for reply in replies for call in reply.calls])
         # Of all that follows the reply.
         self.seen = digest(b"".join([message.identity for message in messages[len(replies) :]]))
-        parts = [part for shape in self.shapes for part in shape.parts]
+        parts = [part for summary in self.summaries for part in summary.parts]
         self.cores = [part.core for part in parts if part.core]
         self.subjects = tuple([part.subject for part in parts])
         self.images = sum([part.images for part in parts])
-        self.rendering: Any = None  # a cache for whoever sends the turn edited
 
     @property
     def size(self) -> int:

@@ -4,9 +4,9 @@ import ipaddress
 import socket
 
 from cachefixd.proxy.hosts import unmapped
-from cachefixd.proxy.local import Refusal
 from cachefixd.proxy.messages import Headers, header
-from cachefixd.settings.model import ProxySettings
+from cachefixd.proxy.responses import Refusal
+from cachefixd.proxy.settings import ProxySettings
 
 MISDIRECTED = 421
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")

@@ -10,11 +10,11 @@ import trio
 
 from cachefixd.proxy.admission import admit
 from cachefixd.proxy.incoming import Incoming
-from cachefixd.proxy.local import Refusal, error_response
 from cachefixd.proxy.messages import Handler, Request, UpstreamError
 from cachefixd.proxy.outgoing import ClientGone, Outgoing, log_fault
-from cachefixd.proxy.wire import Wire
-from cachefixd.settings.model import ProxySettings
+from cachefixd.proxy.responses import Refusal, error_response
+from cachefixd.proxy.settings import ProxySettings
+from cachefixd.proxy.stream import SocketStream
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ class Counters:
 
 class Connection:
     def __init__(
-        self, wire: Wire, handler: Handler, settings: Callable[[], ProxySettings], counters: Counters
+        self, wire: SocketStream, handler: Handler, settings: Callable[[], ProxySettings], counters: Counters
     ) -> None:
         self.wire = wire
         self.exchange: trio.Event | None = None

@@ -7,9 +7,9 @@ import socket
 import h11
 import trio
 
-from cachefixd.proxy.local import Refusal, without_quotation
 from cachefixd.proxy.messages import Headers, header
-from cachefixd.proxy.wire import RECEIVE_BYTES, TURN_BYTES, Wire
+from cachefixd.proxy.responses import Refusal, without_quotation
+from cachefixd.proxy.stream import RECEIVE_BYTES, TURN_BYTES, SocketStream
 
 MAX_BODY_BYTES = 100 * 1024 * 1024
 MAX_HEAD_BYTES = 128 * 1024
@@ -24,7 +24,7 @@ DISCARD_SECONDS = 10.0
 class Incoming:
     """Raises `OSError` when the client has gone, or has been silent for too long."""
 
-    def __init__(self, wire: Wire) -> None:
+    def __init__(self, wire: SocketStream) -> None:
         self.http = h11.Connection(h11.SERVER)
         self.idle = True
         self._wire = wire

@@ -5,8 +5,8 @@ import os
 import socket
 from dataclasses import dataclass
 
-from cachefixd.errors import UserError
-from cachefixd.settings.model import ProxySettings
+from cachefixd.base.errors import UserError
+from cachefixd.proxy.settings import ProxySettings
 
 FIRST_INHERITED_FD = 3
 BACKLOG = 1024

@@ -1,4 +1,4 @@
-"""httpcore2's connections, on our `Wire`. Its own backend copies and encrypts a whole body in one turn."""
+"""httpcore2's connections on our `SocketStream`. Its own backend encrypts a whole body without yielding."""
 
 import math
 import os
@@ -11,8 +11,8 @@ from typing import Any
 import httpcore2
 import trio
 
+from cachefixd.proxy.stream import SocketStream
 from cachefixd.proxy.tls import Tls, Transport
-from cachefixd.proxy.wire import Wire
 
 # Under the minute after which many gateways close an idle connection, so that we do not race them.
 IDLE_SECONDS = 55
@@ -37,7 +37,7 @@ class Network(httpcore2.AsyncNetworkBackend):
                 stream.setsockopt(socket.IPPROTO_TCP, TCP_KEEPIDLE, PROBE_AFTER_SECONDS)
             except OSError as error:
                 raise httpcore2.ConnectError(_cause(error)) from error
-            wire = Wire(socket.socket(fileno=stream.socket.detach()))
+            wire = SocketStream(socket.socket(fileno=stream.socket.detach()))
             return _Link(wire, wire, _Watchdog(wire))
         raise httpcore2.ConnectTimeout
 
@@ -45,7 +45,7 @@ class Network(httpcore2.AsyncNetworkBackend):
 class _Watchdog:
     """Closes the wire when a read outlasts `deadline`. A timeout for each read costs a fifth of an event."""
 
-    def __init__(self, wire: Wire) -> None:
+    def __init__(self, wire: SocketStream) -> None:
         self.deadline: float | None = None
         self._wire = wire
         self._sleep: trio.CancelScope | None = None
@@ -80,7 +80,7 @@ class _Watchdog:
 class _Link(httpcore2.AsyncNetworkStream):
     """`transport` is `wire` itself, or TLS on it."""
 
-    def __init__(self, wire: Wire, transport: Transport, watchdog: _Watchdog) -> None:
+    def __init__(self, wire: SocketStream, transport: Transport, watchdog: _Watchdog) -> None:
         self._wire = wire
         self._transport = transport
         self._watchdog = watchdog

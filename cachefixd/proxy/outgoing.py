@@ -8,7 +8,7 @@ import h11
 import trio
 
 from cachefixd.proxy.messages import Response, end_to_end, header
-from cachefixd.proxy.wire import Wire
+from cachefixd.proxy.stream import SocketStream
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,9 @@ class ClientGone(Exception):
 class Outgoing:
     """A `Reply`. `is_last` is asked, as the response begins, whether the connection should end with it."""
 
-    def __init__(self, wire: Wire, http: h11.Connection, method: bytes, is_last: Callable[[], bool]) -> None:
+    def __init__(
+        self, wire: SocketStream, http: h11.Connection, method: bytes, is_last: Callable[[], bool]
+    ) -> None:
         self.started = False
         self.complete = False
         self.abandoned = False

@@ -10,9 +10,9 @@ from urllib.parse import SplitResult, quote, unquote_to_bytes, urlsplit
 
 import httpcore2
 
-from cachefixd.errors import UserError
+from cachefixd.base.errors import UserError
 from cachefixd.proxy.hosts import bracketed
-from cachefixd.settings.model import ProxySettings
+from cachefixd.proxy.settings import ProxySettings
 
 DEFAULT_PORTS = {"http": 80, "https": 443}
 ANTHROPIC_DOMAIN = ".anthropic.com"

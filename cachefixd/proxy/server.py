@@ -9,9 +9,8 @@ import trio
 from cachefixd.proxy.connection import Connection, Counters
 from cachefixd.proxy.listeners import Listener
 from cachefixd.proxy.messages import Handler
-from cachefixd.proxy.tuning import tune_process
-from cachefixd.proxy.wire import Wire
-from cachefixd.settings.model import ProxySettings
+from cachefixd.proxy.settings import ProxySettings
+from cachefixd.proxy.stream import SocketStream
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +42,6 @@ class Server:
 
     async def serve(self, listeners: Sequence[Listener]) -> None:
         """Serve until drained or cancelled, then close the listeners."""
-        tune_process()
         self._stopped = trio.Event()
         try:
             async with trio.open_nursery() as clients:
@@ -109,7 +107,7 @@ class Server:
             if error.errno in CAPACITY_ERRNOS:
                 self._wind_down_all()
             return False
-        connection = Connection(Wire(sock), self._handler, lambda: self._settings, self.counters)
+        connection = Connection(SocketStream(sock), self._handler, lambda: self._settings, self.counters)
         if self._draining.is_set():
             connection.wind_down()
         self._connections[connection] = trio.Event()

@@ -10,7 +10,7 @@ from typing import Protocol, TypeVar
 
 import trio
 
-from cachefixd.proxy.wire import RECEIVE_BYTES, TURN_BYTES
+from cachefixd.proxy.stream import RECEIVE_BYTES, TURN_BYTES
 
 T = TypeVar("T")
 

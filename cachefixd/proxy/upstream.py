@@ -8,11 +8,11 @@ from typing import Any
 import httpcore2
 import trio
 
-from cachefixd.proxy.local import without_quotation
 from cachefixd.proxy.messages import Headers, Request, Response, UpstreamError, end_to_end
 from cachefixd.proxy.network import IDLE_SECONDS, Network
+from cachefixd.proxy.responses import without_quotation
 from cachefixd.proxy.route import plan_route
-from cachefixd.settings.model import ProxySettings
+from cachefixd.proxy.settings import ProxySettings
 
 CONNECT_SECONDS = 30
 IDLE_CONNECTIONS = 32

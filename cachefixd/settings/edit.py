@@ -11,9 +11,9 @@ from typing import Any
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
-from cachefixd import paths
-from cachefixd.errors import UserError
-from cachefixd.files import write_atomically
+from cachefixd.base import paths
+from cachefixd.base.errors import UserError
+from cachefixd.base.files import write_atomically
 from cachefixd.settings.keys import Key
 from cachefixd.settings.load import parse, read_file
 from cachefixd.settings.model import Settings

@@ -7,9 +7,10 @@ from typing import Any
 
 from msgspec import inspect
 
-from cachefixd.errors import UserError
+from cachefixd.api.price_settings import PriceSettings
+from cachefixd.base.errors import UserError
 from cachefixd.extensions import EXTENSIONS
-from cachefixd.settings.model import PriceSettings, Settings
+from cachefixd.settings.model import Settings
 
 Key = tuple[str, ...]
 

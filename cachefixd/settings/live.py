@@ -7,9 +7,9 @@ from contextlib import suppress
 
 import msgspec
 
-from cachefixd import paths
-from cachefixd.errors import UserError
-from cachefixd.files import write_atomically
+from cachefixd.base import paths
+from cachefixd.base.errors import UserError
+from cachefixd.base.files import write_atomically
 from cachefixd.proxy.route import plan_route
 from cachefixd.settings.load import parse, read_file
 from cachefixd.settings.model import Settings

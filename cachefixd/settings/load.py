@@ -11,10 +11,11 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import inspect
 
-from cachefixd import paths
-from cachefixd.errors import UserError
+from cachefixd.api.price_settings import PriceSettings
+from cachefixd.base import paths
+from cachefixd.base.errors import UserError
 from cachefixd.settings import keys, variables
-from cachefixd.settings.model import PriceSettings, Settings
+from cachefixd.settings.model import Settings
 
 # msgspec's names, in the words of someone who edits the file.
 _KINDS = {
@@ -52,9 +53,9 @@ def parse(text: str, environ: Mapping[str, str]) -> Settings:
     except (ValueError, RecursionError) as error:
         raise UserError(f"{source} is not valid TOML: {error}. Correct that line.") from error
     settings = _validated(table, source)
-    for row in variables.NARROWING:
-        if row.names_in(environ) and not settings.options(row.key[1]).enabled:
-            _put(table, row.key, False)
+    for row in variables.VARIABLES:
+        if row.turns_off and row.names_in(environ) and not settings.options(row.key[1]).enabled:
+            _put(table, (*row.key[:-1], row.turns_off), False)
     for variable, key, value in variables.assignments(environ):
         _put(table, key, value)
         settings = _validated(table, variable)

@@ -5,8 +5,10 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from cachefixd.api.price_settings import PriceSettings
+from cachefixd.extension_api.base import EnabledByDefault
 from cachefixd.extensions import EXTENSIONS
-from cachefixd.extensions.base import On
+from cachefixd.proxy.settings import ProxySettings
 
 Positive = Annotated[float, Meta(gt=0)]
 NonNegative = Annotated[float, Meta(ge=0)]
@@ -17,35 +19,9 @@ class Table(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=Tru
     pass
 
 
-class ProxySettings(Table, kw_only=True, frozen=True):
-    bind: str = "127.0.0.1"
-    port: Annotated[int, Meta(ge=0, le=65535)] = 9801
-    allowed_hosts: tuple[str, ...] = ()
-    upstream: str = "https://api.anthropic.com"
-    timeout_seconds: Positive = 600
-    drain_seconds: NonNegative = 600
-    verify_tls: bool = True
-    ca_file: str | None = None
-    client_cert: str | None = None
-    client_key: str | None = None
-    https_proxy: str | None = None
-    http_proxy: str | None = None
-    no_proxy: str = ""
-
-
 class StateSettings(Table, kw_only=True, frozen=True):
     keep_days: Positive = 35
     memory_mb: Positive = 32
-
-
-class PriceSettings(Table, kw_only=True, frozen=True):
-    """Dollars per million tokens. Cache rates default to the usual multiples of `input`."""
-
-    input: NonNegative
-    output: NonNegative
-    cache_read: NonNegative | None = None
-    cache_write_5m: NonNegative | None = None
-    cache_write_1h: NonNegative | None = None
 
 
 class HookSettings(Table, kw_only=True, frozen=True):
@@ -85,6 +61,6 @@ class Settings(Table, kw_only=True, frozen=True):
     prices: dict[str, PriceSettings] = {}
     extensions: ExtensionSettings = ExtensionSettings()
 
-    def options(self, extension: str) -> On:
-        options: On = getattr(self.extensions, _field(extension))
+    def options(self, extension: str) -> EnabledByDefault:
+        options: EnabledByDefault = getattr(self.extensions, _field(extension))
         return options

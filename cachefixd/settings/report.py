@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from cachefixd import paths
+from cachefixd.base import paths
 from cachefixd.settings import variables
 from cachefixd.settings.model import Settings
 from cachefixd.settings.secrets import redacted

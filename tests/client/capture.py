@@ -14,7 +14,7 @@ from tests.client import namespace
 from tests.client.director import Director
 from tests.client.harness import VERSIONS, Client
 from tests.client.scenarios import SCENARIOS, long_loop
-from tests.isolation import isolated
+from tests.support.isolation import isolated
 
 PLAYS = SCENARIOS | {"long-loop": long_loop}
 KEPT = ("path", "status", "rejection", "error", "content", "rewritten_bytes", "rewritten_tokens")

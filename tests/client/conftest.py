@@ -13,9 +13,9 @@ from xml.etree import ElementTree
 import pytest
 
 from cachefixctl.simulator import Simulator, serve
-from tests import needs
 from tests.client import harness, namespace
 from tests.client.director import Director
+from tests.support import needs
 
 # Read now: tests run with an empty environment.
 ENCLOSED = bool(os.environ.get("CACHEFIX_TEST_ENCLOSED"))

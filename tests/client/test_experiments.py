@@ -7,8 +7,8 @@ import re
 import pytest
 from click.testing import CliRunner
 
-from cachefixctl import client as control
 from cachefixctl.cli import cli
+from cachefixctl.daemon import client as control
 from cachefixctl.simulator import Bill, Failure, Reply, text
 from cachefixctl.simulator import tool_use as use
 from tests.client.director import Director

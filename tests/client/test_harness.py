@@ -2,8 +2,8 @@ import socket
 
 import pytest
 
-from tests import needs
 from tests.client.harness import LATEST, VERSIONS, Client
+from tests.support import needs
 
 
 @pytest.mark.parametrize("version", VERSIONS)

@@ -9,8 +9,8 @@ import pytest
 
 from cachefixctl.simulator import text, tool_use
 from tests.client.harness import VERSIONS
-from tests.daemon import Daemon, ctl
 from tests.hooks.support import iso
+from tests.support.daemon import Daemon, ctl
 
 WARNING = "has passed the user's limit of"
 HOLD = "Stop hook blocking error"

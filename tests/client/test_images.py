@@ -2,8 +2,8 @@
 
 import base64
 
-from tests.daemon import Daemon
 from tests.images.pictures import images, opened, placeholders, screenshot, thoughts
+from tests.support.daemon import Daemon
 
 
 def test_images_are_resized_and_evicted_and_the_client_goes_on(client, api, server):

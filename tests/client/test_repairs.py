@@ -8,10 +8,10 @@ from cachefixctl.simulator import Simulator, serve
 from tests.client import scenarios
 from tests.client.director import Director
 from tests.client.harness import Client
-from tests.daemon import Daemon
-from tests.isolation import isolated
+from tests.support.daemon import Daemon
+from tests.support.isolation import isolated
 
-# One of each kind of drift that a version has. tests.bench.drift plays every scenario on every version.
+# One of each kind of drift that a version has. bench.drift plays every scenario on every version.
 CASES = {
     "2.1.117": "git-change date-change claude-md-added claude-md-withdrawn agent-added hook-context "
     "parallel-results resume-disallowed",

@@ -4,12 +4,12 @@ import os
 
 import pytest
 
-from cachefixctl import client as control
+from cachefixctl.daemon import client as control
 from cachefixctl.install.routing import SWITCHES
 from tests.client.harness import VERSIONS
-from tests.daemon import CACHEFIXCTL, ctl
 from tests.install.conftest import manager, port  # noqa: F401
 from tests.install.support import web_server
+from tests.support.daemon import CACHEFIXCTL, ctl
 
 pytestmark = pytest.mark.usefixtures("manager")
 

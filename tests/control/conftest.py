@@ -1,3 +1,3 @@
-from tests.lifecycle.upstream import upstream
+from tests.app.upstream import upstream
 
 __all__ = ["upstream"]

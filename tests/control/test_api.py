@@ -4,12 +4,13 @@ import subprocess
 
 import pytest
 
-from cachefixctl import client
-from cachefixd import __version__, paths
-from cachefixd.errors import UserError
-from tests import needs
-from tests.daemon import Daemon
-from tests.lifecycle.upstream import ask, begun
+from cachefixctl.daemon import client
+from cachefixd import __version__
+from cachefixd.base import paths
+from cachefixd.base.errors import UserError
+from tests.app.upstream import ask, begun
+from tests.support import needs
+from tests.support.daemon import Daemon
 
 
 def test_health_is_ours_and_control_is_not_on_the_port(upstream):

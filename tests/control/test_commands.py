@@ -2,12 +2,13 @@ import json
 
 import pytest
 
-from cachefixctl import client
+from cachefixctl.daemon import client
 from cachefixctl.views.status import warnings
-from cachefixd import __version__, paths
+from cachefixd import __version__
+from cachefixd.base import paths
 from cachefixd.extensions import EXTENSIONS
-from tests.daemon import Daemon, ctl, wait_until, write_config
-from tests.lifecycle.upstream import QUESTION, ask, begun, quota
+from tests.app.upstream import QUESTION, ask, begun, quota
+from tests.support.daemon import Daemon, ctl, wait_until, write_config
 
 
 def states():

@@ -7,12 +7,12 @@ from contextlib import contextmanager
 
 import pytest
 
-from cachefixctl import client
+from cachefixctl.daemon import client
 from cachefixctl.simulator import Quota, Simulator, serve, text
 from cachefixctl.simulator.conversation import Conversation, reader
 from cachefixctl.simulator.transports import over_http
 from cachefixctl.views.top import frame
-from tests.daemon import CACHEFIXCTL, PATIENCE_SECONDS, Daemon, ctl, wait_until
+from tests.support.daemon import CACHEFIXCTL, PATIENCE_SECONDS, Daemon, ctl, wait_until
 
 
 @contextmanager

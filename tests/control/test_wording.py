@@ -5,10 +5,10 @@ import re
 
 import pytest
 
-from cachefixctl import layout
-from cachefixctl.figures import dollars, span, tokens
-from cachefixd import paths
-from tests.daemon import Daemon, ctl, write_config
+from cachefixctl.term import layout
+from cachefixctl.term.figures import dollars, span, tokens
+from cachefixd.base import paths
+from tests.support.daemon import Daemon, ctl, write_config
 
 
 @pytest.mark.parametrize("group", [[], ["hooks"], ["config"], ["service"]])

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from tests import processes
-from tests.daemon import CACHEFIXCTL, ctl, wait_until, write_config
+from tests.support import processes
+from tests.support.daemon import CACHEFIXCTL, ctl, wait_until, write_config
 
 
 def files(home):

@@ -10,9 +10,9 @@ import pytest
 
 from cachefixctl.experiments.judge import score_in
 from cachefixctl.simulator import Simulator, serve
-from tests.daemon import CACHEFIXCTL, Daemon, wait_until
 from tests.install.support import files_under
-from tests.processes import alive
+from tests.support.daemon import CACHEFIXCTL, Daemon, wait_until
+from tests.support.processes import alive
 
 ARMS = "arm = [{{name = 'a', env = {{{}}}}}, {{name = 'b', env = {{{}}}}}]".format
 

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from tests.daemon import CACHEFIXCTL, write_config
 from tests.install.support import NODE_HEALTH, web_server, write_settings
+from tests.support.daemon import CACHEFIXCTL, write_config
 
 
 @pytest.fixture(params=["ab", "cache-test"])

@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from cachefixctl.experiments import scratch
-from tests import needs
 from tests.install.support import files_under
+from tests.support import needs
 
 GIT = "git -c user.name=Test -c user.email=test@example.invalid"
 

@@ -9,11 +9,11 @@ import psutil
 import pytest
 import trio
 
-from cachefixd.expiry.clients import find_client
+from cachefixd.extensions.keep_alive.clients import find_client
 from cachefixd.proxy.connection import Connection, Counters
-from cachefixd.proxy.local import json_response
-from cachefixd.proxy.wire import Wire
-from cachefixd.settings.model import ProxySettings
+from cachefixd.proxy.responses import json_response
+from cachefixd.proxy.settings import ProxySettings
+from cachefixd.proxy.stream import SocketStream
 
 SCRIPT = """
 import http.client, sys
@@ -41,7 +41,7 @@ async def client_behind(listener, among):
 
     answered = trio.Event()
     await trio.lowlevel.wait_readable(listener)
-    connection = Connection(Wire(listener.accept()[0]), handle, ProxySettings, Counters())
+    connection = Connection(SocketStream(listener.accept()[0]), handle, ProxySettings, Counters())
     async with trio.open_nursery() as nursery:
         nursery.start_soon(connection.serve)
         await answered.wait()

@@ -10,12 +10,13 @@ import trio
 from cachefixctl.simulator.exchange import Bill
 from cachefixctl.simulator.quota import Quota
 from cachefixctl.views import stats
-from cachefixd import paths
-from cachefixd.control import reports
-from cachefixd.expiry import keeper, purse
+from cachefixd.accounting import budget
+from cachefixd.accounting.calls import calls_since
+from cachefixd.app.control import reports
+from cachefixd.base import paths
+from cachefixd.extensions.keep_alive import scheduler
 from cachefixd.proxy.connection import Counters
 from cachefixd.proxy.messages import Request, UpstreamError
-from cachefixd.telemetry.records import calls_since
 from tests.expiry.timeline import Timeline
 
 
@@ -38,7 +39,7 @@ def counters(world):
 
 
 def held(world):
-    return sum(bool(vigil.request) for vigil in world.extension("keep-alive").keeper.vigils.values())
+    return sum(bool(warm.request) for warm in world.extension("keep-alive").scheduler.sessions.values())
 
 
 def cost(exchanges):
@@ -175,7 +176,7 @@ def test_pings_stop_when_the_client_quits(world):
     begin(world, terminal := world.terminal())
     world.wait(minutes=6)
     terminal.running = False
-    world.wait(keeper.LOOK_SECONDS)
+    world.wait(scheduler.LOOK_SECONDS)
     assert not held(world)
     world.wait(minutes=30)
     assert len(world.pings) == 1
@@ -253,7 +254,7 @@ def test_the_cap_holds_across_restarts_and_a_ping_that_writes_and_ends_with_the_
 
 def test_without_a_place_to_keep_the_cap_nothing_is_sent(world):
     begin(world)
-    (paths.state_dir() / purse.FILE_NAME).write_text("not a database " * 100)
+    (paths.state_dir() / budget.FILE_NAME).write_text("not a database " * 100)
     world.wait(minutes=30)
     assert not world.pings and "Move it away" in world.extension("keep-alive").failure
 
@@ -301,9 +302,9 @@ def test_another_reload_disturbs_nothing(world):
 
 
 def test_memory_is_bounded_and_the_newest_are_kept(world, monkeypatch):
-    chats = [begin(world) for _ in range(keeper.MAX_VIGILS + 2)]
-    assert held(world) == keeper.MAX_VIGILS
-    monkeypatch.setattr(keeper, "MAX_HELD_BYTES", len(world.last.body) * 2.5)
+    chats = [begin(world) for _ in range(scheduler.MAX_SESSIONS + 2)]
+    assert held(world) == scheduler.MAX_SESSIONS
+    monkeypatch.setattr(scheduler, "MAX_HELD_BYTES", len(world.last.body) * 2.5)
     chats.append(begin(world))
     world.wait(minutes=5)
     pinged = {json.loads(ping.json["metadata"]["user_id"])["session_id"] for ping in world.pings}

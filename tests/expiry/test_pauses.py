@@ -2,12 +2,12 @@ import random
 
 import pytest
 
-from cachefixd import paths
-from cachefixd.telemetry.pauses import compare
-from cachefixd.telemetry.prices import Prices
-from cachefixd.telemetry.records import calls_since
+from cachefixd.accounting.calls import calls_since
+from cachefixd.accounting.pauses import compare
+from cachefixd.api.prices import Prices
+from cachefixd.base import paths
 from tests.expiry.timeline import Timeline
-from tests.isolation import isolated
+from tests.support.isolation import isolated
 
 
 def play(seed, **extensions):

@@ -16,7 +16,7 @@ import trio
 import trio.testing
 
 from cachefixd.proxy.messages import Endpoints
-from tests.rig import Rig
+from tests.support.rig import Rig
 
 MONDAY_MORNING = time.mktime((2027, 1, 4, 9, 0, 0, 0, 0, -1))
 
@@ -49,7 +49,7 @@ class Timeline(Rig):
         self._wall_clock.start()
         self.clock = trio.testing.MockClock()
         super().__enter__()
-        self.extension("keep-alive").keeper.find_client = self._terminals.get
+        self.extension("keep-alive").scheduler.find_client = self._terminals.get
         self.wait()
         return self
 

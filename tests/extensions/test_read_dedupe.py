@@ -4,7 +4,7 @@ import pytest
 
 from cachefixctl.simulator import Reply, in_turn, text, tool_use
 from cachefixctl.simulator.conversation import reminder, source_file
-from tests.history import drifts
+from tests.pipeline import drifts
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 
 from cachefixctl.simulator import text
 from cachefixctl.simulator.conversation import reminder, tool
-from tests.history import drifts
+from tests.pipeline import drifts
 
 BOOKKEEPING = [
     "<total_tokens>14945929 tokens left</total_tokens>",

@@ -5,8 +5,8 @@ import pytest
 
 from cachefixctl.simulator import Simulator, serve
 from cachefixctl.simulator.conversation import reader
-from tests.daemon import Daemon, wait_until
 from tests.faults.support import FORGETFUL
+from tests.support.daemon import Daemon, wait_until
 
 
 class Machine:

@@ -4,10 +4,10 @@ from contextlib import closing, contextmanager
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
-from cachefixctl import client
+from cachefixctl.daemon import client
 from cachefixctl.simulator.conversation import Conversation, Refused, over_http
-from cachefixd import paths
-from tests.daemon import wait_until
+from cachefixd.base import paths
+from tests.support.daemon import wait_until
 
 DEDUPE = "[extensions.read-dedupe]\nenabled = true\n"
 POINTER = b"(unchanged"

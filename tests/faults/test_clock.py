@@ -2,12 +2,12 @@
 
 import pytest
 
-from cachefixctl import client
-from cachefixd import paths
-from cachefixd.history.archive import Archive
-from cachefixd.history.journal import Journal
+from cachefixctl.daemon import client
+from cachefixd.base import paths
+from cachefixd.journal.database import Journal
+from cachefixd.journal.index import RequestIndex
 from tests.faults.support import edited_chat, journal_fault, pointers, settle
-from tests.history import drifts
+from tests.pipeline import drifts
 
 YEAR = 365
 
@@ -59,5 +59,5 @@ def test_daemons_whose_clock_is_behind_give_out_different_ids(rig, monkeypatch):
     rig.chat().ask("Task 1")
     rig.settle()
     monkeypatch.setattr("time.time_ns", lambda: 1)
-    archives = [Archive(rig.engine.pipeline.journal, 0) for _ in range(2)]
+    archives = [RequestIndex(rig.engine.pipeline.journal) for _ in range(2)]
     assert len({archive.next_id() for archive in archives for _ in range(5)}) == 10

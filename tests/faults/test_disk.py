@@ -9,10 +9,10 @@ import sys
 
 import pytest
 
-from cachefixd import paths
-from tests import needs
-from tests.daemon import Daemon, wait_until
+from cachefixd.base import paths
 from tests.faults.support import FORGETFUL, assert_state_whole, edited_chat, journal_fault, pointers, settle
+from tests.support import needs
+from tests.support.daemon import Daemon, wait_until
 
 ENCLOSED = "CACHEFIX_TEST_MOUNTS"
 INSIDE = ENCLOSED in os.environ
@@ -44,7 +44,7 @@ class Disk:
     def lock(self):
         self.mount("remount,ro")
 
-    def mend(self):
+    def notes_for(self):
         self.mount("remount,rw")
         (self.folder / "filler").unlink(missing_ok=True)
 
@@ -80,7 +80,7 @@ def test_new_edits_pause_and_old_ones_are_replayed(api, server, disk, when):
         for path in (paths.claude_dir() / "quota-status").rglob("*.json"):
             assert json.loads(path.read_text())["cache"]
 
-        disk.mend()
+        disk.notes_for()
         chats[0].ask("Task 3")
         wait_until(lambda: not journal_fault())
         for chat in chats:

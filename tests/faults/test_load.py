@@ -1,4 +1,4 @@
-"""Much at once, and much over time. `python -m tests.bench.load` is the full size of the latter."""
+"""Much at once, and much over time. `python -m bench.load` is the full size of the latter."""
 
 import http.client
 import json
@@ -9,13 +9,13 @@ from contextlib import closing
 
 import pytest
 
-from cachefixctl import client
+from bench.load import rounds
+from cachefixctl.daemon import client
 from cachefixctl.simulator import serve, wire
 from cachefixctl.simulator.conversation import Conversation, over_http, source_file
-from cachefixd.history.pipeline import HEAVY_BYTES
-from tests.bench.load import rounds
-from tests.daemon import PATIENCE_SECONDS, Daemon
+from cachefixd.pipeline.pipeline import HEAVY_BYTES
 from tests.faults.support import DEDUPE, POINTER, before_an_edit, edited_chat, settle
+from tests.support.daemon import PATIENCE_SECONDS, Daemon
 
 STREAMS = 200
 

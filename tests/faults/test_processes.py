@@ -15,8 +15,10 @@ import pytest
 
 from cachefixctl.simulator.conversation import Conversation, Refused, over_http
 from cachefixctl.simulator.quota import Quota
-from cachefixd import database, paths
-from tests.daemon import CACHEFIXD, Daemon
+from cachefixd.base import paths
+from cachefixd.storage import sqlite
+from tests.app.test_systemd import notifications
+from tests.app.upstream import USAGE, ask, serving
 from tests.faults.support import (
     DEDUPE,
     FORGETFUL,
@@ -27,9 +29,8 @@ from tests.faults.support import (
     pointers,
     settle,
 )
-from tests.history import drifts
-from tests.lifecycle.test_systemd import notifications
-from tests.lifecycle.upstream import USAGE, ask, serving
+from tests.pipeline import drifts
+from tests.support.daemon import CACHEFIXD, Daemon
 
 KILLS = 12
 TASK = "a.py b.py a.py"
@@ -152,7 +153,7 @@ def test_conversations_wander_between_two_daemons_on_one_journal(api, server, ho
 def test_a_daemon_follows_when_the_journal_is_moved_away_under_it(api, daemon):
     edited_chat(daemon)
     settle()
-    database.set_aside(paths.state_dir() / "journal.sqlite3")  # as another daemon does on damage
+    sqlite.set_aside(paths.state_dir() / "journal.sqlite3")  # as another daemon does on damage
     chat = edited_chat(daemon)
     daemon.kill_and_restart()
     chat.ask("Task 2")

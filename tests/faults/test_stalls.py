@@ -5,9 +5,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-from cachefixctl import client
-from cachefixd import paths
-from tests.daemon import wait_until
+from cachefixctl.daemon import client
+from cachefixd.base import paths
 from tests.faults.support import (
     before_an_edit,
     edited_chat,
@@ -16,6 +15,7 @@ from tests.faults.support import (
     settle,
     unanswered,
 )
+from tests.support.daemon import wait_until
 
 # More than trio has threads.
 CROWD = 50

@@ -5,12 +5,12 @@ from itertools import product
 
 import pytest
 
-from cachefixctl import client
+from cachefixctl.daemon import client
 from cachefixctl.simulator import Failure
 from cachefixctl.simulator.conversation import Refused, reader
-from tests.daemon import Daemon, wait_until
 from tests.faults.saboteur import FAULTS, STAGES, sabotaged
 from tests.faults.support import DEDUPE, POINTER, edited_chat, persevere, pointers, unanswered
+from tests.support.daemon import Daemon, wait_until
 
 
 @pytest.fixture

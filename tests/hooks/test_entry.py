@@ -1,23 +1,20 @@
 """The entry points, their settings, and what they load."""
 
-import importlib
 import os
 import shlex
 import stat
 import subprocess
-import sys
-from pathlib import Path
 from string import Formatter
 
 import msgspec
 import pytest
 
-from cachefixctl.hooks import NAMES, catalog, dispatch, files, wording
+from cachefixctl.hooks import NAMES, catalog, dispatch, messages
 from cachefixctl.hooks.options import SETTINGS, Options
-from cachefixd import paths
+from cachefixd.base import paths
 from cachefixd.settings.model import HookSettings, Settings
-from tests.daemon import CACHEFIXCTL, write_config
 from tests.hooks.support import Session, call, run
+from tests.support.daemon import CACHEFIXCTL, write_config
 
 
 @pytest.mark.parametrize("names", [[], ["guard"]])
@@ -102,22 +99,8 @@ def test_the_settings_match_the_daemons():
     assert Options.keep_days == daemon.state.keep_days
 
 
-@pytest.mark.parametrize(
-    ("platform", "module", "kind"), [("linux", "unix", "Unix"), ("darwin", "macos", "MacOS")]
-)
-@pytest.mark.parametrize("value", [None, "", "relative", "/some where/", "/a//b/../c"])
-def test_the_folders_match_the_daemons(monkeypatch, platform, module, kind, value):
-    folders = getattr(importlib.import_module(f"platformdirs.{module}"), kind)
-    monkeypatch.setattr("platformdirs.PlatformDirs", folders)
-    monkeypatch.setattr(sys, "platform", platform)
-    for variable in ("XDG_CONFIG_HOME", "XDG_STATE_HOME", "CLAUDE_CONFIG_DIR") if value is not None else ():
-        monkeypatch.setenv(variable, value)
-    for name in "config_file", "state_dir", "control_socket", "spare_control_socket", "claude_dir":
-        assert Path(getattr(files, name)()) == getattr(paths, name)()
-
-
 def test_both_languages_take_the_same_values():
-    for english, portuguese in wording.PHRASES.values():
+    for english, portuguese in messages.PHRASES.values():
         fields = [
             {name for _, name, _, _ in Formatter().parse(text) if name} for text in (english, portuguese)
         ]
@@ -134,7 +117,7 @@ def test_the_common_paths_import_nothing_slow(session, event):
     done = subprocess.run([python, "-X", "importtime", *rest], input=text, capture_output=True, text=True)
     imported = {row.rpartition("|")[2].strip() for row in done.stderr.splitlines()}
     assert "cachefixctl.hooks.options" in imported
-    assert not imported & {"re", "json", "typing", "enum", "collections", "site", "cachefixd"}
+    assert not imported & {"re", "json", "typing", "enum", "collections", "site", "pathlib"}
 
 
 def test_the_catalog_registers_what_the_dispatcher_runs():

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from tests.daemon import write_config
 from tests.hooks.support import Session, at_once, call, tool_result
+from tests.support.daemon import write_config
 
 COMPACTED = {"type": "system", "subtype": "compact_boundary", "compactMetadata": {"preTokens": 250_000}}
 

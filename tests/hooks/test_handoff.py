@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from tests import needs
 from tests.hooks.support import Session, call
+from tests.support import needs
 
 
 def git(folder, *arguments):

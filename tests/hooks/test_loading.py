@@ -9,8 +9,8 @@ from contextlib import contextmanager
 import pytest
 
 from cachefixctl.hooks import state
-from tests.daemon import ctl
 from tests.hooks.support import Session, at_once
+from tests.support.daemon import ctl
 
 
 def notes(answer):

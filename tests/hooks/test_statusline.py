@@ -13,9 +13,9 @@ import pytest
 
 from cachefixctl.hooks import catalog, readings
 from cachefixctl.simulator import Quota, Simulator, serve
-from cachefixd import paths
-from tests.daemon import CACHEFIXCTL, Daemon, write_config
+from cachefixd.base import paths
 from tests.hooks.support import call, iso
+from tests.support.daemon import CACHEFIXCTL, Daemon, write_config
 
 USAGE = {"input_tokens": 2, "cache_creation_input_tokens": 2000, "cache_read_input_tokens": 140_000}
 

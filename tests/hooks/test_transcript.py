@@ -4,7 +4,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from cachefixctl.hooks import lean, transcript
+from cachefixctl.hooks import fastjson, transcript
 from tests.hooks.support import call, line, tool_result
 
 ADVISED = {
@@ -70,5 +70,5 @@ VALUES = st.recursive(
 
 @given(st.dictionaries(st.text(), VALUES, max_size=4))
 def test_the_lean_json_agrees_with_the_standard_one(value):
-    assert lean.load_object(json.dumps(value, indent=1, ensure_ascii=False).encode()) == value
-    assert json.loads(lean.dump(value)) == value
+    assert fastjson.load_object(json.dumps(value, indent=1, ensure_ascii=False).encode()) == value
+    assert json.loads(fastjson.dump(value)) == value

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.images.pictures import watcher
-from tests.rig import Rig
+from tests.support.rig import Rig
 
 
 @pytest.fixture

@@ -5,10 +5,10 @@ import pytest
 
 from cachefixctl.simulator import Simulator, serve
 from cachefixctl.simulator.conversation import Conversation, over_http
-from cachefixd import paths
+from cachefixd.base import paths
 from cachefixd.settings.load import load
-from tests.daemon import Daemon, write_config
 from tests.images.pictures import images, items, screenshot, show, watcher
+from tests.support.daemon import Daemon, write_config
 
 
 def test_the_variables_the_log_line_and_a_kill():

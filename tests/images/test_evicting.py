@@ -6,7 +6,7 @@ import pytest
 
 from cachefixctl.simulator import ImageLimits, Simulator
 from cachefixctl.simulator.conversation import Refused, in_process
-from cachefixd.images.passes import OVER_COUNT, OVER_SIZE, STALE
+from cachefixd.extensions.image_strip.passes import OVER_COUNT, OVER_SIZE, STALE
 from tests.images.pictures import (
     claiming,
     images,
@@ -19,15 +19,15 @@ from tests.images.pictures import (
     thoughts,
     watcher,
 )
-from tests.rig import Rig
+from tests.support.rig import Rig
 
 OPUS, HAIKU = "claude-opus-5-6", "claude-haiku-4-5"
 WORDS = {"type": "text", "text": "Nothing new."}
 
 
-def watch(chat, numbers, **shape):
+def watch(chat, numbers, **summary):
     for number in numbers:
-        show(chat, screenshot(number, **shape))
+        show(chat, screenshot(number, **summary))
 
 
 @pytest.mark.parametrize("model", [OPUS, HAIKU])

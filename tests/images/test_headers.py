@@ -6,9 +6,9 @@ from PIL import Image
 
 from cachefixctl.simulator.images import Image as Judged
 from cachefixctl.simulator.models import Model
-from cachefixd.images import limits
-from cachefixd.images.headers import read_header
-from cachefixd.images.memo import Memo
+from cachefixd.base.lru import LruCache
+from cachefixd.extensions.image_strip import limits
+from cachefixd.extensions.image_strip.headers import read_header
 from tests.images.pictures import encoded, saved
 
 FORMS = [
@@ -57,7 +57,7 @@ def test_limits_and_costs_agree_with_the_simulator(model):
 
 
 def test_the_memo_forgets_what_was_used_longest_ago():
-    memo = Memo(budget=10)
+    memo = LruCache(budget=10)
     memo.put("a", 1, 4)
     memo.put("b", 2, 4)
     memo.get("a")

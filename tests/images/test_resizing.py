@@ -8,7 +8,7 @@ import pytest
 from PIL import ExifTags, Image, ImageCms
 
 from cachefixctl.simulator.conversation import Refused
-from cachefixd.images.resize import resize
+from cachefixd.extensions.image_strip.resize import resize
 from tests.images.pictures import (
     block,
     claiming,

@@ -15,7 +15,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from tests.processes import alive
+from tests.support.processes import alive
 
 HOME = Path.home()
 STATE = HOME / "manager"

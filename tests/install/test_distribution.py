@@ -12,10 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from tests import needs
-from tests.forensics import rows
 from tests.install import managers
 from tests.install.support import fetch, read_settings, write_settings
+from tests.ledger import rows
+from tests.support import needs
 
 CHECKOUT = Path(__file__).parents[2]
 

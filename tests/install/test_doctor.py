@@ -6,11 +6,11 @@ from contextlib import closing
 import pytest
 
 from cachefixctl.install.editor import settings_path
-from cachefixd import paths
-from cachefixd.telemetry.call import Usage
-from cachefixd.telemetry.records import Record, RecordWriter
-from tests import daemon
+from cachefixd.accounting.calls import CallRecord, RecordWriter
+from cachefixd.api.usage import Usage
+from cachefixd.base import paths
 from tests.install.support import NODE_HEALTH, ctl, read_settings, web_server, write_settings
+from tests.support import daemon
 
 
 def found(level, status=1):
@@ -31,7 +31,7 @@ def test_each_broken_link_is_named_with_its_fix(home, manager, gateway, monkeypa
         assert "does not see this shell's CACHE_FIX_DEBUG" in found("advice", status=0)
         patch.setenv("HTTPS_PROXY", "http://proxy.test")
         assert "NO_PROXY" in found("fault")
-        patch.setattr("cachefixctl.install.doctor.daemon.__version__", "99")
+        patch.setattr("cachefixctl.doctor.daemon.__version__", "99")
         assert "service restart" in found("fault")
 
     for outranking in (settings_path(home / "project"), home / "managed-settings.json"):
@@ -73,7 +73,7 @@ def record_a_conversation(gap, lifetime, auth="api-key"):
                 cache_read=size - written, cache_write=written, **{f"cache_write_{lifetime}": written}
             )
             writer.append(
-                Record(
+                CallRecord(
                     started=time.time() - (40 - turn) * gap,
                     status=200,
                     auth=auth,
@@ -96,7 +96,7 @@ def test_pauses_earn_the_advice_to_use_the_clients_one_hour_cache():
 def test_where_pings_bridged_the_pauses_an_hour_saves_only_the_pings():
     def record(started, thread, usage):
         names = {"auth": "api-key", "conversation": "one", "model": "claude-opus-4-7"}
-        writer.append(Record(started=started, status=200, thread=thread, usage=usage, **names))
+        writer.append(CallRecord(started=started, status=200, thread=thread, usage=usage, **names))
 
     hit, miss = Usage(cache_read=100_000), Usage(cache_write=100_000, cache_write_5m=100_000)
     with closing(RecordWriter(paths.state_dir())) as writer:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from cachefixctl.install.document import Document
 from cachefixctl.install.editor import Editor, settings_path
-from cachefixd.errors import UserError
+from cachefixd.base.errors import UserError
 from tests.install.support import ctl, files_under, read_settings, write_settings
 
 HAND_WRITTEN = (

@@ -7,7 +7,7 @@ import pytest
 from cachefixctl.install.editor import Editor, settings_path
 from cachefixctl.install.plan import make_plan
 from cachefixctl.install.routing import SWITCHES
-from cachefixd.errors import UserError
+from cachefixd.base.errors import UserError
 from tests.install.support import NODE_HEALTH, ctl, files_under, read_settings, web_server, write_settings
 
 

@@ -9,9 +9,9 @@ from cachefixctl.install.editor import settings_path
 from cachefixctl.install.listener import identify
 from cachefixctl.simulator import Simulator, serve
 from cachefixctl.simulator.conversation import Conversation, over_http, reader
-from cachefixd import paths
-from tests import daemon
+from cachefixd.base import paths
 from tests.install.support import ctl, fetch, files_under, write_settings
+from tests.support import daemon
 
 # Reports how it was started, then lasts as long as its input.
 CLIENT = """

@@ -7,13 +7,12 @@ import tomllib
 
 import pytest
 
-from cachefixctl import client
+from cachefixctl.daemon import client
 from cachefixctl.install import service
 from cachefixctl.install.editor import settings_path
 from cachefixctl.simulator import Simulator, serve
 from cachefixctl.simulator.conversation import Conversation, over_http, reader
-from cachefixd import paths
-from tests import daemon
+from cachefixd.base import paths
 from tests.install import managers
 from tests.install.support import (
     NODE_HEALTH,
@@ -25,6 +24,7 @@ from tests.install.support import (
     web_server,
     write_settings,
 )
+from tests.support import daemon
 
 on_both_systems = pytest.mark.parametrize("manager", ["systemd", "launchd"], indirect=True)
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from cachefixctl.install.launchd import Launchd
 from cachefixctl.install.manager import Job
 from cachefixctl.install.systemd import Systemd
-from cachefixd.settings.model import ProxySettings
-from tests import needs
+from cachefixd.proxy.settings import ProxySettings
+from tests.support import needs
 
 AWKWARD = '/home/o\'brien/50% "off" $HOME ${USER} a\\b é'
 JOB = Job([f"{AWKWARD}/python", "-m", "cachefixd"], {"CLAUDE_CONFIG_DIR": AWKWARD}, "::1", 4321, 75)

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from cachefixd.prompt import checkpoints
-from cachefixd.prompt.checkpoints import find_resume
+from cachefixd.prompt.checkpoints import find_parsed_prefix
 from cachefixd.prompt.rawjson import Unreadable
 from cachefixd.prompt.reader import read
 
@@ -57,13 +57,13 @@ def mutate(chance, request):
 
 
 def outline(prompt):
-    turns = [(turn.spans, turn.shapes, turn.markers, turn.calls) for turn in prompt.turns]
+    turns = [(turn.spans, turn.summaries, turn.markers, turn.calls) for turn in prompt.turns]
     return prompt.fields, prompt.spans, prompt.system, prompt.starts, prompt.chain, turns
 
 
 def attempt(body, recent):
     try:
-        return read(body, find_resume(body, recent))
+        return read(body, find_parsed_prefix(body, recent))
     except Unreadable:
         return None
 
@@ -79,7 +79,7 @@ def test_it_agrees_with_a_full_parse(seed, monkeypatch):
     for _ in range(40):
         mutate(chance, request)
         body = json.dumps(request, **style).encode()
-        resumed += find_resume(body, recent).offset > 0
+        resumed += find_parsed_prefix(body, recent).offset > 0
         prompt = attempt(body, recent)
         assert outline(prompt) == outline(read(body))
         assert {name: json.loads(body[start:end]) for name, (start, end) in prompt.spans.items()} == request

@@ -13,8 +13,8 @@ import trio
 
 from cachefixd.proxy.listeners import tcp_listener
 from cachefixd.proxy.server import Server
+from cachefixd.proxy.settings import ProxySettings
 from cachefixd.proxy.upstream import Upstream
-from cachefixd.settings.model import ProxySettings
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"
 STREAM_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"

@@ -11,10 +11,10 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from tests import needs
-from tests.bench.traffic import upstream
 from tests.client import namespace
-from tests.daemon import CACHEFIXD, wait_until
+from tests.support import needs
+from tests.support.daemon import CACHEFIXD, wait_until
+from tests.support.traffic import upstream
 
 PAGE = (Path(__file__).parents[2] / "docs/gateways.md").read_text().partition("## Containers")[2]
 ALLOW_NAME, BIND_ALL = re.findall(r"cachefixctl config set .*", PAGE)

@@ -9,11 +9,11 @@ import sys
 import pytest
 import trio
 
-from cachefixd.errors import UserError
+from cachefixd.base.errors import UserError
 from cachefixd.proxy import incoming, server
 from cachefixd.proxy.listeners import Listener, open_listeners, tcp_listener
-from cachefixd.proxy.local import json_response
-from cachefixd.settings.model import ProxySettings
+from cachefixd.proxy.responses import json_response
+from cachefixd.proxy.settings import ProxySettings
 from tests.proxy.rig import Peer, post, until
 
 

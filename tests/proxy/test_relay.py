@@ -13,10 +13,10 @@ import trio
 import zstandard
 
 from cachefixd.proxy.listeners import Listener
-from cachefixd.proxy.local import json_response
 from cachefixd.proxy.messages import Request
+from cachefixd.proxy.responses import json_response
 from cachefixd.proxy.server import Server
-from cachefixd.settings.model import ProxySettings
+from cachefixd.proxy.settings import ProxySettings
 from tests.proxy.rig import OK, STREAM_END, STREAM_HEAD, Peer, chunk, post
 
 

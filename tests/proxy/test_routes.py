@@ -9,10 +9,10 @@ import pytest
 import trio
 import trustme
 
-from cachefixd.errors import UserError
+from cachefixd.base.errors import UserError
 from cachefixd.proxy.route import plan_route
+from cachefixd.proxy.settings import ProxySettings
 from cachefixd.proxy.upstream import Upstream
-from cachefixd.settings.model import ProxySettings
 from tests.proxy.rig import OK, STREAM_END, STREAM_HEAD, chunk, post
 
 

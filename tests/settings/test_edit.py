@@ -4,11 +4,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from cachefixd import paths
-from cachefixd.errors import UserError
+from cachefixd.base import paths
+from cachefixd.base.errors import UserError
 from cachefixd.settings.edit import set_values
 from cachefixd.settings.load import load
-from tests.daemon import write_config
+from tests.support.daemon import write_config
 
 FILE = "# mine\n[proxy]\nport = 9900  # free\n\n# about hooks\n[hooks]\ncanary = true\n"
 

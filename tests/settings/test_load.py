@@ -1,11 +1,11 @@
 import pytest
 
-from cachefixd.errors import UserError
+from cachefixd.base.errors import UserError
 from cachefixd.settings import variables
 from cachefixd.settings.load import load
 from cachefixd.settings.model import Settings
 from cachefixd.settings.secrets import redacted
-from tests.daemon import write_config
+from tests.support.daemon import write_config
 
 FILE = '# mine\n[proxy]\nport = 9900  # free\nupstream = "http://127.0.0.1:1/base"\n'
 

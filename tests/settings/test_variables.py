@@ -1,10 +1,10 @@
 import msgspec
 import pytest
 
-from cachefixd.errors import UserError
+from cachefixd.base.errors import UserError
 from cachefixd.settings import keys, variables
 from cachefixd.settings.load import load
-from tests.daemon import write_config
+from tests.support.daemon import write_config
 
 MICROCOMPACT, BREAKPOINT = "microcompact-stability", "messages-cache-breakpoint"
 
@@ -61,5 +61,5 @@ def test_a_bad_pattern_names_its_variable():
 
 
 def test_every_row_names_a_real_option():
-    rows = (*variables.VARIABLES, *variables.NARROWING)
-    assert {row.path for row in rows} <= set(keys.every_key())
+    rows = variables.VARIABLES
+    assert {row.setting for row in rows} <= set(keys.every_key())

@@ -1,0 +1,72 @@
+"""The report of `demo`."""
+
+from typing import Any
+
+from cachefixctl.demo.story import CURRENT, OLDER, RELEASES
+from cachefixctl.term.figures import dollars
+from cachefixctl.term.layout import bold, columns, styled
+from cachefixctl.term.prose import paragraph
+from cachefixd.prompt.reminders import unwrap
+
+_CLIENTS = {(): "", RELEASES: "all", OLDER: "older", CURRENT: "current"}
+
+
+def lines(report: Any) -> list[str]:
+    direct, proxied, deduped = (bill["dollars"] for bill in report["bills"].values())
+    return [
+        bold(f"Simulated bill: {dollars(direct)} direct, {dollars(proxied)} through cachefixd")
+        + f" ({1 - proxied / direct:.0%} less)",
+        *paragraph(
+            f"A made-up conversation of {report['calls']} calls, played through a real daemon against a "
+            f"stand-in for the API, at {report['model']} list prices. Nothing left this machine."
+        ),
+        "",
+        *_table(report),
+        "",
+        bold("What was repaired, and what the model was told"),
+        *(line for scene in report["scenes"] for line in _repaired(scene)),
+        "",
+        bold("Your saving will differ"),
+        *paragraph(
+            f"This conversation is packed with drift. Claude Code {CURRENT[0]} (current) keeps its cache on "
+            f"most resumes; {' and '.join(OLDER)} (older), which SDK programs and CI jobs pin, lose it on "
+            f"most. read-dedupe is off by default; with it the bill is {1 - deduped / direct:.0%} less."
+        ),
+        "",
+        *columns(
+            [
+                ("cachefixctl ledger", "what misses have cost you so far, from your transcripts"),
+                ("cachefixctl setup", "put cachefixd in front of Claude Code"),
+            ],
+            indent=2,
+        ),
+    ]
+
+
+def _table(report: Any) -> list[str]:
+    bills = report["bills"].values()
+    titles = ("Tokens written to the cache", "direct", "cachefixd", "+read-dedupe", "client")
+    rows = [
+        [bold(title) for title in titles],
+        *(
+            [
+                f"  {scene['title']}",
+                *(f"{tokens:,}" for tokens in scene["cache_write"].values()),
+                _CLIENTS.get(scene["clients"], ", ".join(scene["clients"])),
+            ]
+            for scene in report["scenes"]
+        ),
+        ["Written in all", *(f"{bill['cache_write']:,}" for bill in bills), ""],
+        ["Read from the cache", *(f"{bill['cache_read']:,}" for bill in bills), ""],
+        [bold("Simulated bill"), *(bold(dollars(bill["dollars"])) for bill in bills), ""],
+    ]
+    return columns(rows, right={1, 2, 3})
+
+
+def _repaired(scene: Any) -> list[str]:
+    if not scene["repairs"]:
+        return []
+    kept = ", ".join(f"{each['extension']} kept {each['block']}" for each in scene["repairs"])
+    told = [line for note in scene["notes"] for text in unwrap(note) for line in text.splitlines() if line]
+    quoted = [styled(line, "cyan") for each in told for line in paragraph(each, indent="    > ")]
+    return [*paragraph(f"{scene['title']}: {kept}", indent="  "), *(quoted or ["    (nothing new to tell)"])]

@@ -1,0 +1,53 @@
+"""Every check, in the order of the chain."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from cachefixctl.doctor import client, daemon, lifetime
+from cachefixctl.doctor.findings import Finding, advice
+from cachefixctl.install import hooks, routing, service
+from cachefixctl.install.plan import routed_files
+from cachefixd.base.errors import UserError
+
+Check = Callable[[], Iterable[Finding]]
+
+
+def examine() -> list[Finding]:
+    findings: list[Finding] = []
+    for check in _checks():
+        try:
+            for finding in check():
+                findings.append(finding)
+        except UserError as error:  # its message holds the fix
+            findings.append(Finding("fault", str(error)))
+    # One bad file stops several checks with the same words.
+    return list(dict.fromkeys(findings))
+
+
+def _checks() -> list[Check]:
+    try:
+        status = service.status()
+    except UserError as error:
+        silent = Finding("fault", str(error))
+        return [daemon.config, lambda: [silent], partial(client.route, None), client.commands]
+    chain = [daemon.unit, daemon.process, daemon.port, daemon.upstream, client.route, daemon.shell_variables]
+    if _proxy_declined(status):
+        note = advice("Claude Code goes direct, without the proxy.", "`cachefixctl setup` adds it.")
+        return [daemon.config, lambda: [note], client.commands]
+    return [
+        daemon.config,
+        *(partial(check, status) for check in chain),
+        client.commands,
+        lifetime.cache_lifetime,
+    ]
+
+
+def _proxy_declined(status: Any) -> bool:
+    """Whether the user has set up only the status line or the hooks."""
+    with suppress(UserError):
+        base_url = client.environment()[0].get(routing.BASE_URL, "")
+        if not (status or service.manager().installed() or routed_files() or routing.loopback_port(base_url)):
+            return any(hooks.installed(each) or hooks.has_status_line(each) for each in hooks.in_force())
+    return False

@@ -1,0 +1,68 @@
+"""Claude Code's side: where it sends requests, and what it runs."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from cachefixctl.doctor.findings import Finding, advice, fault, ok
+from cachefixctl.install import hooks, routing, service
+from cachefixctl.install.editor import settings_path
+from cachefixctl.install.routing import BASE_URL, same_place
+from cachefixd.settings.secrets import redacted
+
+
+def environment() -> tuple[dict[str, str], Path | None]:
+    """What a client started here would see, and the file that decides its base URL."""
+    environ, source = dict(os.environ), None
+    for path in (settings_path(), *routing.project_files(Path.cwd()), routing.managed_file()):
+        added = routing.file_environment(path)
+        environ |= added
+        source = path if BASE_URL in added else source
+    return environ, source
+
+
+def route(status: Any) -> Iterator[Finding]:
+    environ, source = environment()
+    routing.refuse_cloud(environ)
+    url, current = service.url(status), environ.get(BASE_URL) or routing.ANTHROPIC
+    if not same_place(current, url):
+        fix = "Run `cachefixctl setup`."
+        if source == routing.managed_file():
+            fix = "Your administrator sets that file, and nothing of yours outranks it."
+        elif source and source != settings_path():
+            fix = f"Remove {BASE_URL} from that file, which outranks yours."
+        reason = f", by {source}" if source else ""
+        yield fault(f"Claude Code goes to {redacted(current)}{reason}, not to the daemon.", fix)
+        return
+    if status:
+        yield ok(f"Claude Code goes through {url}, by {source or 'this shell'}.")
+    if routing.proxy_bypass(url, environ):
+        yield fault(
+            "Claude Code would send its requests for the daemon to your HTTP proxy.",
+            "Run `cachefixctl setup`, which adds the daemon's address to NO_PROXY.",
+        )
+    missing = [f"{name}={value}" for name, value in routing.SWITCHES.items() if name not in environ]
+    if missing:
+        direct = routing.is_anthropic(service.upstream(status))
+        yield advice(
+            "Behind a base URL, Claude Code turns off tool streaming, request hints and, in older versions,"
+            " tool search.",
+            "Run `cachefixctl setup`."
+            if direct
+            else f'If your gateway passes requests on unchanged, add to "env" in {settings_path()}: '
+            + ", ".join(missing),
+        )
+
+
+def commands() -> Iterator[Finding]:
+    documents = hooks.in_force()
+    faults = hooks.faults(documents)
+    yield from (Finding("fault", each) for each in faults)
+    if names := list(dict.fromkeys(name for each in documents for name in hooks.installed(each))):
+        yield from (Finding("fault", each) for each in hooks.bad_variables())
+        if not faults:
+            yield ok(f"Hooks: {', '.join(names)}.")
+        for each in documents:
+            if each.data.get("disableAllHooks"):
+                yield fault(f"disableAllHooks in {each.path} keeps the hooks from running.", "Remove it.")

@@ -1,0 +1,115 @@
+"""Changing a setting: the file first, then the daemon if it is running."""
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from cachefixctl.daemon import client
+from cachefixctl.term.output import say
+from cachefixctl.term.text import printable
+from cachefixd.base import paths
+from cachefixd.base.errors import UserError
+
+if TYPE_CHECKING:
+    from cachefixd.settings.model import Settings
+
+
+def change(values: Mapping[tuple[str, ...], object], done: str, *, dry_run: bool) -> None:
+    """Print `done` once the change is in force, and fail where the daemon will not follow the file."""
+    from cachefixd.settings import keys, variables
+    from cachefixd.settings.edit import set_values
+
+    sets_route = any(key[0] == "proxy" and value is not None for key, value in values.items())
+    diff = set_values(values, dry_run=dry_run, check=_check_route if sets_route else None)
+    if dry_run:
+        click.echo("\n".join(map(printable, diff.splitlines())) or "The file would not change.")
+        return
+    for dotted, variable in _among(hook_overrides(), values).items():
+        say(f"Note: {variable} overrules {dotted}.", err=True)
+    try:
+        config = client.post("/reload")
+    except client.DaemonDown:
+        at_once = all(key[0] == "hooks" for key in values)  # they read the file themselves
+        say(done if at_once else f"{done}\ncachefixd is not running, so this applies when it starts.")
+        for dotted, variable in _among(variables.overrides(os.environ), values).items():
+            say(f"Note: {variable} overrules {dotted} for a daemon started from this shell.", err=True)
+        return
+    except UserError as error:
+        raise UserError(f"Saved, but not in force. {error}") from error
+    if config["file"] != str(paths.config_file()):
+        raise UserError(
+            f"Saved in {paths.config_file()}, but the daemon reads {config['file']}. "
+            "Give both the same XDG_CONFIG_HOME."
+        )
+    saved = dict(keys.leaves(config_without_daemon({})["settings"]))
+    in_force = dict(keys.leaves(config["settings"]))
+    for dotted, variable in _among(config["overrides"], values).items():
+        key = keys.split(dotted)
+        if saved[key] != in_force[key]:
+            raise UserError(
+                f"Saved, but {variable} in the daemon's environment overrules {dotted}. "
+                "Unset it there, then run `cachefixctl service restart`."
+            )
+    say(done)
+    if any(key[:2] in (("proxy", "port"), ("proxy", "bind")) for key in values):
+        say("A new address applies once you run `cachefixctl setup` again, or restart the daemon.")
+
+
+def _check_route(settings: "Settings") -> None:
+    """A certificate or proxy that cannot be used would keep the daemon from starting."""
+    from cachefixd.proxy.route import plan_route
+
+    plan_route(settings.proxy)
+
+
+def config_without_daemon(environ: Mapping[str, str]) -> Any:
+    """What `GET /config` would say of a daemon started with `environ`."""
+    import msgspec
+
+    from cachefixd.settings.load import load
+    from cachefixd.settings.report import describe
+
+    return msgspec.json.decode(msgspec.json.encode(describe(load(environ), environ)))
+
+
+def hook_overrides() -> dict[str, str]:
+    """The variable that decides each overruled key of the hooks, which run in the client's environment."""
+    from cachefixctl.hooks.options import overrides
+    from cachefixctl.install.hooks import environment
+
+    return overrides(environment(), [])
+
+
+def _among(overrides: Mapping[str, str], changed: Mapping[tuple[str, ...], object]) -> dict[str, str]:
+    prefixes = tuple(".".join(key) + "." for key in changed)
+    return {key: variable for key, variable in overrides.items() if f"{key}.".startswith(prefixes)}
+
+
+def switch_extensions(names: tuple[str, ...], *, on: bool, dry_run: bool) -> None:
+    from cachefixd.settings.keys import switch_of
+
+    values = {switch_of(name): on for name in names}
+    done = f"{'Enabled' if on else 'Disabled'} {', '.join(key[1] for key in values)}."
+    if not on:
+        done += _what_stays({key[1] for key in values})
+    change(values, done, dry_run=dry_run)
+
+
+def _what_stays(disabled: set[str]) -> str:
+    from cachefixctl.install.leaving import BYPASS_WARNING
+    from cachefixd.extensions import EXTENSIONS
+
+    notes = ""
+    if any(each.name in disabled and each.kind in ("repair", "rewrite") for each in EXTENSIONS):
+        notes += f" Edits already sent are still replayed, so this costs no cache miss. {BYPASS_WARNING}"
+    said = (each.after_disabling for each in EXTENSIONS if each.name in disabled)
+    return notes + "".join(f" {sentence}" for sentence in said if sentence)
+
+
+def extension_names(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
+    """For shell completion."""
+    from cachefixd.extensions import EXTENSIONS
+
+    return [each.name for each in EXTENSIONS if each.name.startswith(incomplete)]

@@ -1,0 +1,43 @@
+"""What `setup` and `hooks` ask and say."""
+
+from collections.abc import Collection, Iterable
+
+import click
+
+from cachefixctl.install import hooks
+from cachefixctl.install.editor import Editor
+from cachefixctl.term.output import say
+from cachefixctl.term.text import printable
+from cachefixd.base.errors import UserError
+
+yes_option = click.option("--yes", "-y", is_flag=True, help="Answer yes to every question.")
+
+
+def agree(question: str, *, yes: bool) -> None:
+    try:
+        agreed = yes or click.confirm(question)
+    except click.Abort:
+        click.echo()
+        raise UserError("No answer, so nothing was changed. --yes answers in advance.") from None
+    if not agreed:
+        raise UserError("Nothing was changed.")
+
+
+def show_diffs(diffs: Iterable[str]) -> None:
+    lines = [printable(line) for diff in diffs if diff for line in (*diff.splitlines(), "")]
+    click.echo("\n".join([*lines, "Dry run: nothing was changed." if lines else "Nothing would change."]))
+
+
+def offer_to_replace_lastro(editor: Editor, names: Collection[str], *, yes: bool) -> None:
+    if scripts := hooks.lastro_rivals(editor.document, names):
+        say(
+            f"Lastro's {', '.join(scripts)} would fire beside ours, so ours take their place."
+            " Uninstalling ours brings them back."
+        )
+        agree("Replace them?", yes=yes)
+
+
+def warn_of_doubles(editor: Editor) -> None:
+    others = [each for each in hooks.in_force() if each.path != editor.path]
+    for fault in hooks.doubled([*others, editor.document]):
+        say(f"Warning: {fault}")

@@ -1,0 +1,1 @@
+"""The reports of `cachefixctl ledger`: text, JSON, CSV and the HTML page."""

@@ -1,0 +1,104 @@
+"""Spending before and after a date on which something was changed."""
+
+from datetime import date, timedelta
+
+from cachefixctl.ledger.views.periods import daily
+from cachefixctl.term.figures import dollars
+from cachefixctl.term.figures import tokens as compact
+from cachefixctl.term.layout import columns
+from cachefixctl.term.report import CALLS, USD, Column, Report, Row, Table, percent, whole, words
+from cachefixctl.transcripts.selection import (
+    Filters,
+    Selection,
+    contexts,
+    median,
+    percentile,
+    ratio,
+    stretches,
+)
+
+DAYS_EACH_SIDE = 14
+
+MEASURES = (
+    Column("active_days", "Active days", whole),
+    Column("sessions", "Sessions", whole),
+    CALLS,
+    USD,
+    Column("usd_per_day", "Cost per active day", dollars),
+    Column("usd_per_call", "Cost per call", lambda usd: f"${usd:.4f}"),
+    Column("median_context", "Median context", compact),
+    Column("p90_context", "p90 context", compact),
+    Column("share_over_cap", "Calls over the cap", percent),
+    Column("median_peak", "Median peak context", compact),
+    Column("median_first_write", "Median first write", compact),
+    Column("idle_breaks", "Breaks after a pause", whole),
+    Column("idle_wasted_usd", "Wasted by those", dollars),
+    Column("output_per_call", "Output per call", whole),
+    Column("compactions", "Compactions", whole),
+)
+
+
+def window(split: date, filters: Filters) -> tuple[date, date]:
+    return (
+        filters.since or split - timedelta(DAYS_EACH_SIDE),
+        filters.until or split + timedelta(DAYS_EACH_SIDE - 1),
+    )
+
+
+def before_after(selection: Selection, split: date, cap: int, with_days: bool) -> Report:
+    eve = split - timedelta(1)
+    before = _measure(selection.narrowed(None, eve), cap)
+    after = _measure(selection.narrowed(split, None), cap)
+    rows, cells = [], [["", "Before", "After", "Change"]]
+    for measure in MEASURES:
+        old, new = before[measure.key], after[measure.key]
+        change = None if new is None or old is None else ratio(new - old, old)
+        rows.append({"measure": measure.key, "before": old, "after": new, "change": change})
+        cells.append(
+            [
+                measure.heading,
+                measure.cell(before),
+                measure.cell(after),
+                "–" if change is None else f"{change:+z.0%}",
+            ]
+        )
+    headline = [
+        f"{selection.filters.since} to {eve}, against {split} to {selection.filters.until}",
+        "",
+        *columns(cells, right=(1, 2, 3)),
+        "",
+        "This is an observation, not an experiment: your work changed too. `cachefixctl ab` runs one.",
+    ]
+    tables = [Table("changes", "", [], rows)]
+    if with_days:
+        days = daily(selection).tables[0]
+        for row in days.rows:
+            row["side"] = "before" if row["date"] < split.isoformat() else "after"
+        tables.insert(
+            0,
+            days._replace(columns=[*days.columns, Column("side", "Side", words)], keys=[*days.keys, "side"]),
+        )
+    return Report(tables, headline, {"split": split.isoformat(), "before": before, "after": after})
+
+
+def _measure(side: Selection, cap: int) -> Row:
+    total, sizes = side.total, sorted(contexts(side.main))
+    days = len({side.day(stretch.at) for stretch in stretches(side.threads)})
+    peaks = (contexts(each for each in threads if not each.agent) for threads in side.sessions.values())
+    idle = [step for _, step in side.breaks() if step.kind == "ttl"]
+    return {
+        **total.figures(),
+        "active_days": days,
+        "sessions": len(side.sessions),
+        "usd_per_day": ratio(total.usd, days) if days else 0,
+        "usd_per_call": ratio(total.usd, total.calls),
+        "median_context": percentile(sizes, 0.5),
+        "p90_context": percentile(sizes, 0.9),
+        "share_over_cap": ratio(sum(size > cap for size in sizes), len(sizes)),
+        "median_peak": median(max(each) for each in peaks if each),
+        "median_first_write": median(thread.opening.cache_write for thread in side.main if thread.opening),
+        "idle_breaks": len(idle),
+        "idle_wasted_usd": side.wasted(idle),
+        "output_per_call": ratio(total.output, total.calls),
+        "compactions": sum(stretch.compactions for stretch in stretches(side.main)),
+    }

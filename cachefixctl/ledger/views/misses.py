@@ -1,0 +1,242 @@
+"""Cache breaks: by class, by the pause before them, and those that nothing obvious explains."""
+
+import math
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Iterable
+from itertools import pairwise
+
+from cachefixctl.term.figures import dollars, span
+from cachefixctl.term.figures import tokens as compact
+from cachefixctl.term.layout import counted
+from cachefixctl.term.report import (
+    PROJECT,
+    SESSION,
+    Column,
+    Report,
+    Row,
+    Table,
+    minute,
+    percent,
+    whole,
+    words,
+)
+from cachefixctl.transcripts.calls import HOOK_CONTEXT, USER_TURN, event_names
+from cachefixctl.transcripts.misses import CLASSES, SMALLEST_BREAK
+from cachefixctl.transcripts.selection import Selection, median, ratio, stretches
+from cachefixctl.transcripts.threads import Step, Stretch, Thread
+
+GAP_MINUTES = (2, 5, 10, 20, 30, 45, 60, 90, 120, 180, 480)
+CONTEXT_EDGES = (200_000, 500_000, 800_000)
+# About the largest prefix that sessions share, so reading no more means that the history was lost.
+SHARED_PREFIX = 60_000
+
+PAIRS = Column("pairs", "Pairs", whole)
+BREAKS = Column("breaks", "Breaks", whole)
+REWRITES = Column("rewrites", "Rewrites", whole)
+RATE = Column("rate", "Rate", percent)
+LOST = Column("lost_tokens", "Lost")
+WASTED = Column("wasted_usd", "Wasted", dollars)
+BREAK_KEYS = (
+    *("time", "session", "project", "agent", "call", "class", "gap_seconds", "ttl_seconds"),
+    *("previous_context", "context", "cache_read", "cache_write", "lost_tokens", "wasted_usd"),
+    *("model", "version", "events"),
+)
+
+
+def breaks(selection: Selection) -> Report:
+    found = sorted(selection.breaks(), key=lambda each: -each[1].lost)
+    total = selection.total
+    classes = []
+    for kind, meaning in CLASSES.items():
+        if steps := [step for _, step in found if step.kind == kind]:
+            sizes = [step.lost for step in steps]
+            classes.append(
+                {
+                    "class": kind,
+                    "breaks": len(steps),
+                    "lost_tokens": sum(sizes),
+                    "write_share": ratio(sum(sizes), total.cache_write),
+                    "median": median(sizes),
+                    "largest": max(sizes),
+                    "wasted_usd": selection.wasted(steps),
+                    "meaning": meaning,
+                }
+            )
+    headline = "No cache breaks."
+    if found:
+        headline = (
+            f"{counted(total.breaks, 'break')} wrote {compact(total.rebuilt)} tokens again, "
+            f"{percent(total.rebuilt / total.cache_write)} of all writes."
+        )
+    name = Column("class", "Class", words)
+    class_columns = [
+        name,
+        BREAKS,
+        LOST,
+        Column("write_share", "Of writes", percent),
+        Column("median", "Median"),
+        WASTED,
+        Column("meaning", "Meaning", words),
+    ]
+    break_columns = [
+        Column("time", "When", minute),
+        SESSION,
+        Column("call", "Call", whole),
+        name,
+        Column("gap_seconds", "Gap", span),
+        Column("previous_context", "Before"),
+        Column("context", "After"),
+        Column("cache_read", "Read"),
+        LOST,
+        WASTED,
+    ]
+    rows = [_break_row(selection, thread, step) for thread, step in found]
+    return Report(
+        [
+            Table("breaks", "Largest first", break_columns, rows, slice(15), keys=BREAK_KEYS),
+            Table("classes", "By class", class_columns, classes),
+        ],
+        [headline],
+    )
+
+
+def _break_row(selection: Selection, thread: Thread, step: Step) -> Row:
+    return {
+        "time": selection.moment(step.at),
+        "session": thread.session,
+        "project": thread.project,
+        "agent": thread.agent or None,
+        "call": step.number,
+        "class": step.kind,
+        "gap_seconds": round(step.gap),
+        "ttl_seconds": step.ttl,
+        "previous_context": step.previous_context,
+        "context": step.context,
+        "cache_read": step.cache_read,
+        "cache_write": step.cache_write,
+        "lost_tokens": step.lost,
+        "wasted_usd": selection.wasted([step]),
+        "model": step.model,
+        "version": step.version,
+        "events": event_names(step.events),
+    }
+
+
+def gaps(selection: Selection) -> Report:
+    edges = (0, *GAP_MINUTES, math.inf)
+    bands: list[list[Step]] = [[] for _ in edges[1:]]
+    for thread in selection.threads:
+        for step in thread.steps:
+            if step.previous_context >= SMALLEST_BREAK:
+                bands[bisect_left(GAP_MINUTES, step.gap / 60)].append(step)
+    # Short pauses that broke nothing are only counted, not kept.
+    pairs = [len(band) for band in bands]
+    pairs[0] = sum(sum(stretch.pairs.values()) for stretch in stretches(selection.threads)) - sum(pairs[1:])
+    rows: list[Row] = []
+    for (low, high), band, count in zip(pairwise(edges), bands, pairs, strict=True):
+        broken = [step for step in band if step.kind]
+        rows.append(
+            {
+                "gap": _gap_name(low, high),
+                "from_minutes": low,
+                "to_minutes": high if high < math.inf else None,
+                "pairs": count,
+                "breaks": len(broken),
+                "rate": ratio(len(broken), count),
+                "lost_tokens": sum(step.lost for step in broken),
+                "wasted_usd": selection.wasted(broken),
+            }
+        )
+    columns = [Column("gap", "Pause", words), PAIRS, BREAKS, RATE, LOST, WASTED]
+    return Report([Table("gaps", "Breaks by the pause before the call", columns, rows)])
+
+
+def _gap_name(low: float, high: float) -> str:
+    if high == math.inf:
+        return f"over {low / 60:g} h"
+    return f"{low}–{high} min" if low < 60 else f"{low / 60:g}–{high / 60:g} h"
+
+
+def rewrites(selection: Selection) -> Report:
+    """Breaks that lost the whole history, though the cache was alive and the context had not shrunk."""
+    found = [
+        (thread, step)
+        for thread, step in selection.breaks()
+        if step.cache_read <= SHARED_PREFIX and step.gap <= step.ttl and not step.reshaped
+    ]
+    rows = []
+    for by, labels in _GROUPINGS.items():
+        pairs: Counter[str] = Counter()
+        for stretch in stretches(selection.threads):
+            for events, count in stretch.pairs.items():
+                for label in labels(stretch, events):
+                    pairs[label] += count
+        broken = Counter(label for _, step in found for label in labels(step, step.events))
+        rows += [
+            {
+                "by": by,
+                "group": label,
+                "pairs": pairs[label],
+                "rewrites": broken[label],
+                "rate": ratio(broken[label], pairs[label]),
+            }
+            for label in sorted(pairs, key=_numerically)
+        ]
+    eventless = Counter(
+        (thread.session, thread.project, step.version)
+        for thread, step in found
+        if not event_names(step.events)
+    )
+    sessions = [
+        {"session": session, "project": project, "version": version, "rewrites": count}
+        for (session, project, version), count in eventless.most_common()
+    ]
+    lost = sum(step.lost for _, step in found)
+    return Report(
+        [
+            Table(
+                "rates",
+                "How often",
+                [Column("by", "By", words), Column("group", "", words), PAIRS, REWRITES, RATE],
+                rows,
+                keys=("by", "group", "pairs", "rewrites", "rate"),
+            ),
+            Table(
+                "eventless",
+                "With no event before them",
+                [SESSION, PROJECT, Column("version", "Client", words), REWRITES],
+                sessions,
+                slice(10),
+            ),
+        ],
+        [
+            f"{counted(len(found), 'full rewrite')} ({compact(lost)} tokens) with the same model, "
+            "a live cache and no shrinking."
+        ],
+        {"rewrites": len(found), "lost_tokens": lost},
+    )
+
+
+def _turn(item: Stretch | Step, events: int) -> list[str]:
+    if not events & USER_TURN:
+        return ["tool result"]
+    return ["prompt with hook context" if events & HOOK_CONTEXT else "prompt"]
+
+
+def _context_band(item: Stretch | Step, events: int) -> list[str]:
+    place = bisect_left(CONTEXT_EDGES, item.context)
+    edges = [compact(edge) for edge in (0, *CONTEXT_EDGES)]
+    return ["–".join(edges[place : place + 2]) if place < len(CONTEXT_EDGES) else f"{edges[-1]}+"]
+
+
+def _numerically(label: str) -> list[str]:
+    return [piece.zfill(8) if piece.isdigit() else piece for piece in label.split(".")]
+
+
+_GROUPINGS: dict[str, Callable[[Stretch | Step, int], Iterable[str]]] = {
+    "turn": _turn,
+    "context": _context_band,
+    "client": lambda item, events: [item.version or "unknown"],
+    "event": lambda item, events: event_names(events) or ["none"],
+}

@@ -1,0 +1,121 @@
+"""One screen: where the money went, and what would have saved most."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from cachefixctl.ledger import levers
+from cachefixctl.term.figures import dollars
+from cachefixctl.term.figures import tokens as compact
+from cachefixctl.term.layout import bold, columns, counted, styled
+from cachefixctl.term.report import COUNTERS, USD, Column, Report, Row, Table, percent, words
+from cachefixctl.transcripts.money import KINDS, Bill, rounded
+from cachefixctl.transcripts.selection import Selection, contexts, percentile, ratio
+from cachefixd.api.prices import MILLION
+
+LEVERS_ON_SCREEN = 5
+BAR_WIDTH = 24
+
+
+def overview(selection: Selection, cap: int, everything: bool = False) -> Report:
+    total = selection.total
+    split = [
+        {"kind": kind, "tokens": tokens, "usd": total.if_priced(usd), "share": ratio(usd, total.usd)}
+        for kind, (tokens, usd) in total.by_kind().items()
+    ]
+    ranked = [
+        {**lever._asdict(), "usd": rounded(lever.usd), "share": ratio(lever.usd, total.usd)}
+        for lever in levers.rank(selection, cap)
+    ]
+    by_model = selection.bills(lambda thread, item: (item.model, "subagent" if thread.agent else "main"))
+    models = [
+        {"model": model, "thread": side, **bill.figures()}
+        for (model, side), bill in sorted(by_model.items(), key=lambda each: -(each[1].usd or 0))
+    ]
+    sizes = sorted(contexts(selection.main))
+    context = {
+        "mean": round(sum(sizes) / len(sizes)) if sizes else None,
+        "median": percentile(sizes, 0.5),
+        "p90": percentile(sizes, 0.9),
+    }
+    lines = [*_bill_lines(selection, split, models, context), "", *_lever_lines(ranked, everything)]
+    model_columns = [Column("model", "Model", words), Column("thread", "Thread", words), *COUNTERS, USD]
+    facts = {
+        "levers": ranked,
+        "context": context,
+        "usd_by_counter": _by_counter(total),
+        **_break_facts(selection),
+    }
+    return Report(
+        [
+            Table("split", "", [], split),
+            Table("models", "By model", model_columns if everything else [], models),
+        ],
+        lines,
+        facts,
+    )
+
+
+def headline(selection: Selection) -> str:
+    total, (first, last) = selection.total, selection.period() or ("", "")
+    amount = "An unpriced amount" if total.usd is None else USD.cell(total.figures())
+    period = f"on {first}" if first == last else f"{first} to {last}"
+    calls, sessions = counted(total.calls, "call"), counted(len(selection.sessions), "session")
+    return f"{amount} for {calls} in {sessions}, {period}"
+
+
+def _bill_lines(selection: Selection, split: list[Row], models: list[Row], context: Row) -> Iterator[str]:
+    yield from (bold(headline(selection)), "")
+    cells = [
+        [
+            KINDS[row["kind"]],
+            dollars(row["usd"]),
+            percent(row["share"]) if row["share"] is not None else "",
+            f"{compact(row['tokens'])} tokens",
+            "█" * round(BAR_WIDTH * (row["share"] or 0)),
+        ]
+        for row in split
+    ]
+    yield from columns(cells, right=(1, 2, 3), indent=2)
+    remarks = []
+    if context["median"]:
+        remarks.append(
+            f"Context per call: median {compact(context['median'])}, p90 {compact(context['p90'])}."
+        )
+    if share := ratio(sum(row["usd"] or 0 for row in models if row["thread"] != "main"), selection.total.usd):
+        remarks.append(f"Subagents: {percent(share)} of the bill.")
+    if remarks:
+        yield "  " + " ".join(remarks)
+
+
+def _lever_lines(ranked: list[Row], everything: bool) -> Iterator[str]:
+    gains = [row for row in ranked if row["usd"] > 0]
+    shown = gains if everything else gains[:LEVERS_ON_SCREEN]
+    if shown:
+        yield bold("What would have saved most") + " (these overlap, so do not add them)"
+    else:
+        yield "No habit or setting that the ledger knows would have saved anything."
+    amounts = [("up to " if row["basis"] == "ceiling" else "") + dollars(row["usd"]) for row in shown]
+    for amount, row in zip(amounts, shown, strict=True):
+        amount = bold(amount.rjust(max(map(len, amounts))))
+        yield f"  {amount}  {row['title']} ({row['basis']}, {percent(row['share'] or 0)})"
+        yield "      " + styled(row["action"], "dim")
+    if losses := [f"{row['name']} (+{dollars(-row['usd'])})" for row in ranked if row["usd"] < 0]:
+        yield f"  Would have cost more: {', '.join(losses if everything else losses[:2])}."
+    if not everything:
+        yield "  Add --all for every lever and each model; --help lists the other views."
+
+
+def _by_counter(total: Bill) -> Row:
+    costs = {
+        "input": total.input_cost,
+        "output": total.output_cost,
+        "cache_write": total.write_cost,
+        "cache_read": total.read_cost,
+    }
+    return {name: total.if_priced(cost / MILLION) for name, cost in costs.items()}
+
+
+def _break_facts(selection: Selection) -> Row:
+    steps = (step for thread in selection.main for step in thread.steps)
+    versions = Counter(step.version for step in steps if levers.cause(step) == "unexplained")
+    return {"unexplained_breaks_by_version": dict(versions.most_common())}

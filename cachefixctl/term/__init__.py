@@ -1,0 +1,1 @@
+"""Terminal output and shared options. It knows nothing of what is shown."""

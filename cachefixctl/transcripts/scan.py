@@ -1,0 +1,243 @@
+"""One range of one transcript, read into calls. Ranges need nothing from each other.
+
+That is what lets a large file be read on all cores, and a growing one from where it was left.
+"""
+
+import os
+from collections.abc import Iterator
+from typing import Any, BinaryIO
+
+from msgspec import Struct
+
+from cachefixctl.transcripts import results, rows
+from cachefixctl.transcripts.calls import (
+    BIT,
+    COMPACTION,
+    MAIN,
+    SYNTHETIC,
+    UNNAMED_AGENT,
+    Call,
+    Counters,
+    Tokens,
+)
+from cachefixctl.transcripts.rows import Message, Row, Typed, Usage
+
+RANGE_BYTES = 8 << 20
+# Small enough to stay in the processor's cache while it is searched.
+BLOCK_BYTES = 256 << 10
+# Twice the API's largest request, since a row holds a tool's result twice.
+LONGEST_LINE = 64 << 20
+CHARACTERS_PER_TOKEN = 4
+# Attachments that the client keeps for itself.
+NEVER_SENT = ("prompt_snapshot", "hook_success")
+# Later times (the year 9000) would overflow a report's date arithmetic.
+LATEST_TIME = 2.2e11
+TOOL_USE = Typed("tool_use")
+
+
+class Part(Struct):
+    start: int
+    end: int  # equals `start` for a last line without its newline, which must be read again
+    skipped: int = 0
+    calls: list[Call] = []
+    pending: dict[str, int] = {}  # for each agent, the events that no call has followed yet
+    attached_tokens: int = 0  # before the first call
+    skill_tokens: int = 0
+
+
+def ranges(path: str, start: int, size: int) -> Iterator[tuple[int, int]]:
+    """Cut a file at line ends."""
+    if size - start > RANGE_BYTES:
+        with open(path, "rb", buffering=0) as file:
+            while size - start > RANGE_BYTES:
+                end = _line_end(file, start + RANGE_BYTES, size)
+                if end == size:
+                    break
+                yield start, end
+                start = end
+    yield start, size
+
+
+def _line_end(file: BinaryIO, position: int, limit: int) -> int:
+    """Just past the next newline, or `limit` if there is none before it."""
+    while block := os.pread(file.fileno(), min(1 << 16, limit - position), position):
+        if length := block.find(b"\n") + 1:
+            return position + length
+        position += len(block)
+    return limit
+
+
+def scan(file: BinaryIO, start: int, end: int) -> list[Part]:
+    """The lines of the range. An unfinished last one gets a part of its own."""
+    scanner = _Scanner(file.name, start)
+    part = scanner.part
+    while part.end < end and (block := os.pread(file.fileno(), min(BLOCK_BYTES, end - part.end), part.end)):
+        if taken := scanner.take_lines(block):
+            part.end += taken
+            continue
+        # One line fills the block.
+        stop = _line_end(file, part.end + len(block), end)
+        finished = os.pread(file.fileno(), 1, stop - 1) == b"\n"
+        if not finished:
+            scanner = _Scanner(file.name, part.end)
+        if stop - part.end > LONGEST_LINE:
+            scanner.part.skipped += 1
+        elif finished:
+            scanner.take_lines(os.pread(file.fileno(), stop - part.end, part.end))
+        else:
+            scanner.salvage(os.pread(file.fileno(), stop - part.end, part.end))
+        if not finished:
+            return [part, scanner.part]
+        part.end = stop
+    return [part]
+
+
+class _Scanner:
+    def __init__(self, path: str, start: int) -> None:
+        self.part = Part(start, start)
+        self.calls, self.pending = self.part.calls, self.part.pending
+        self.last: Call | None = None
+        self.last_usage: Usage | None = None
+        folder, below, _ = path.rpartition(f"{os.sep}subagents{os.sep}")
+        name = os.path.basename(path).removesuffix(".jsonl")
+        self.agent = name.removeprefix("agent-") if name.startswith("agent-") else MAIN
+        self.session = os.path.basename(folder) if below and self.agent else name
+
+    def take_lines(self, block: bytes) -> int:
+        """Returns the length of the whole lines that the block begins with."""
+        view, find, decode, large = memoryview(block), block.find, rows.decode, results.LARGE
+        start = 0
+        while end := find(b"\n", start) + 1:
+            if end - start < large or not results.is_whole_result(block, start, end):
+                try:
+                    row = decode(view[start:end])
+                except rows.DAMAGE:
+                    self.salvage(block[start:end])
+                else:
+                    self.take(row)
+            start = end
+        return start
+
+    def salvage(self, line: bytes) -> None:
+        found, lossy = rows.salvage(line)
+        self.part.skipped += lossy
+        for row in found:
+            self.take(row)
+
+    def take(self, row: Row) -> None:
+        kind = row.type
+        if kind == "user" and not row.is_compact_summary:
+            return
+        agent = (row.agent_id or self.agent or UNNAMED_AGENT) if row.is_sidechain else self.agent
+        if kind == "assistant" or (kind is None and row.message):
+            self._reply(row, row, agent)
+        elif kind == "progress":
+            if row.data and isinstance(nested := row.data.message, Row):
+                self._reply(nested, row, row.data.agent_id or nested.agent_id or UNNAMED_AGENT)
+        elif kind == "user" or row.subtype == "compact_boundary":
+            self._note(agent, COMPACTION)
+        elif row.attachment:
+            self._attachment(row.attachment, agent)
+        elif event := BIT.get(row.subtype or kind or ""):
+            self._note(agent, event)
+
+    def _note(self, agent: str, event: int) -> None:
+        self.pending[agent] = self.pending.get(agent, 0) | event
+
+    def _attachment(self, attachment: dict[str, Any], agent: str) -> None:
+        kind = str(attachment.get("type"))
+        if kind in BIT:
+            self._note(agent, BIT[kind])
+        if not self.calls and kind not in NEVER_SENT:
+            self.part.attached_tokens += len(str(attachment)) // CHARACTERS_PER_TOKEN
+        if kind == "skill_listing":
+            size = len(str(attachment.get("content"))) // CHARACTERS_PER_TOKEN
+            self.part.skill_tokens = max(self.part.skill_tokens, size)
+
+    def _reply(self, row: Row, outer: Row, agent: str) -> None:
+        message = row.message
+        if message is None:
+            return
+        if message.model == "<synthetic>":
+            self._note(agent, SYNTHETIC)
+            return
+        usage, last = message.usage, self.last
+        if usage is None:
+            return
+        written = row.timestamp or outer.timestamp
+        at = written.timestamp() if written else 0.0
+        if not 0 < at < LATEST_TIME:
+            at = 0.0
+        used_tool = type(message.content) is list and TOOL_USE in message.content
+        if (
+            last is None
+            or last.message_id != message.id
+            or last.request_id != (row.request_id or "")
+            or last.agent != agent
+        ):
+            last = self.last = self._call(row, outer, message, usage, agent, at, used_tool)
+            last.events = self.pending.pop(agent, 0) if self.pending else 0
+            self.calls.append(last)
+        elif usage == self.last_usage and at >= last.at > 0 and not message.diagnostics:
+            # The usual further block of a reply, which needs no `Call` of its own.
+            last.row_times += (at,)
+            last.used_tool = last.used_tool or used_tool
+        else:
+            last.absorb(self._call(row, outer, message, usage, agent, at, used_tool))
+        self.last_usage = usage
+
+    def _call(
+        self, row: Row, outer: Row, message: Message, usage: Usage, agent: str, at: float, used_tool: bool
+    ) -> Call:
+        model = message.model or "unknown"
+        counters = _counters(usage, model)
+        context, read, cached = counters[3], counters[6], counters[6] + counters[7]
+        advisors: tuple[Tokens, ...] = ()
+        if usage.iterations:
+            advice = (each for each in usage.iterations if each.type == "advisor_message")
+            advisors = tuple(Tokens(*_counters(each, each.model or model)) for each in advice)
+            passes = [each for each in usage.iterations if each.type == "message"]
+            if len(passes) > 1:
+                last = Tokens(*_counters(passes[-1], model))
+                counters = (*counters[:3], last.context, *counters[4:])
+                read, cached = passes[0].cache_read_input_tokens or 0, last.cache_read + last.cache_write
+        reason = message.diagnostics.cache_miss_reason if message.diagnostics else None
+        session = outer.request_session_id or outer.session_id or self.session
+        return Call(
+            *counters,
+            advisors,
+            read,
+            cached,
+            message.id or row.request_id or f"{at} {context} {usage.output_tokens}",
+            row.request_id or "",
+            at,
+            (at,) if at else (),
+            session,
+            agent,
+            outer.version or "",
+            outer.entrypoint or "",
+            row.effort,
+            reason.type if reason else None,
+            used_tool,
+            row is not outer or (not agent and session != self.session),
+            0,
+        )
+
+
+def _counters(usage: Usage, model: str) -> Counters:
+    """Where the split of a write disagrees with its total, the total wins."""
+    uncached, read = usage.input_tokens or 0, usage.cache_read_input_tokens or 0
+    write = usage.cache_creation_input_tokens or 0
+    hourly = (usage.cache_creation.ephemeral_1h_input_tokens or 0) if usage.cache_creation else 0
+    return (
+        model,
+        usage.speed,
+        usage.inference_geo,
+        uncached + read + write,
+        uncached,
+        usage.output_tokens or 0,
+        read,
+        write,
+        hourly if hourly < write else write,
+        (usage.server_tool_use.web_search_requests or 0) if usage.server_tool_use else 0,
+    )

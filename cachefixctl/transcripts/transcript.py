@@ -1,0 +1,74 @@
+"""A scanned transcript in the compact form that the index keeps, and that passes between processes."""
+
+import threading
+from array import array
+from collections.abc import Sequence
+from zlib import crc32
+
+import msgspec
+import zstandard
+from msgspec import Struct
+
+from cachefixctl.transcripts.calls import Call
+from cachefixctl.transcripts.scan import Part
+
+_decode_body = msgspec.msgpack.Decoder(tuple[list[Call], dict[str, int]]).decode
+
+
+class _Codec(threading.local):
+    """Making these takes longer than using them on a small part, and threads cannot share them."""
+
+    def __init__(self) -> None:
+        self.compress = zstandard.ZstdCompressor(1, write_checksum=True).compress
+        self.decompress = zstandard.ZstdDecompressor().decompress
+
+
+_CODEC = _Codec()
+
+
+class Packed(Struct, array_like=True, gc=False):
+    start: int
+    end: int
+    skipped: int
+    attached_tokens: int
+    skill_tokens: int
+    last_call: float
+    marks: bytes  # a checksum of each call's message id; equal ones say that two calls are worth comparing
+    body: bytes
+
+    @classmethod
+    def of(cls, part: Part) -> "Packed":
+        body = msgspec.msgpack.encode((part.calls, part.pending))
+        return cls(
+            part.start,
+            part.end,
+            part.skipped,
+            part.attached_tokens,
+            part.skill_tokens,
+            max([call.at for call in part.calls], default=0.0),
+            array("I", [crc32(call.message_id.encode()) for call in part.calls]).tobytes(),
+            _CODEC.compress(body),
+        )
+
+    def listed_marks(self) -> Sequence[int]:
+        return array("I", self.marks)
+
+    def unpack(self) -> tuple[list[Call], dict[str, int]]:
+        """The part's `calls` and `pending`."""
+        return _decode_body(_CODEC.decompress(self.body))
+
+
+class Transcript(Struct, array_like=True, gc=False):
+    path: str
+    project: str
+    modified: float
+    packed: list[Packed]
+
+    def injected_tokens(self) -> tuple[int, int]:
+        """The size of the skill listing, and of all that was attached before the first call."""
+        attached = 0
+        for each in self.packed:
+            attached += each.attached_tokens
+            if each.marks:
+                break
+        return max(each.skill_tokens for each in self.packed), attached

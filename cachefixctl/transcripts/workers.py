@@ -1,0 +1,96 @@
+"""Running jobs on all cores, when there is enough work to pay for starting them."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from cachefixd.base.errors import UserError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+# Past this the one process that writes the index cannot keep up, and more would only take memory.
+MOST_WORKERS = 8
+
+
+class Workers:
+    """A context manager. The processes start with the first large `map`, and serve the later ones."""
+
+    def __init__(self, meanwhile: Callable[[], object]) -> None:
+        """`meanwhile` is a chore for this process, done while it would be waiting for them."""
+        self._meanwhile = meanwhile
+        self._pool: Executor | None = None
+
+    def __enter__(self) -> "Workers":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if not self._pool:
+            return
+        from concurrent.futures import BrokenExecutor
+
+        self._pool.shutdown(cancel_futures=True)
+        if isinstance(error, BrokenExecutor):
+            raise UserError(
+                "A process that was reading transcripts was killed, perhaps for want of memory. "
+                "Run the command again."
+            ) from error
+
+    def map(
+        self, function: Callable[[Job], Result], jobs: Iterable[tuple[Job, int]], batch_size: int
+    ) -> Iterator[Result]:
+        """Results in the order of `jobs`, each of which comes with its size."""
+        batches: list[list[Job]] = []
+        filled = batch_size
+        for job, size in jobs:
+            if filled >= batch_size:
+                batches.append([])
+                filled = 0
+            batches[-1].append(job)
+            filled += size
+        count = min(_cores(), MOST_WORKERS, len(batches) // 2)
+        arguments = ([function] * len(batches), batches)
+        if count > 1:
+            self._pool = self._pool or _start(count)
+            done = self._pool.map(_run_batch, *arguments)
+            self._meanwhile()
+        else:
+            done = map(_run_batch, *arguments)
+        for results in done:
+            yield from results
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _start(count: int) -> "Executor":
+    import multiprocessing
+    from concurrent.futures import ProcessPoolExecutor
+
+    # Forked workers start at once and share their memory. On macOS forking is not safe.
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    return ProcessPoolExecutor(count, context, initializer=_follow_parent)
+
+
+def _follow_parent() -> None:
+    """Leave Ctrl-C to the parent, and do not outlive it if it is killed."""
+    import multiprocessing
+    import threading
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _run_batch(function: Callable[[Any], Result], jobs: list[Any]) -> list[Result]:
+    return [function(job) for job in jobs]

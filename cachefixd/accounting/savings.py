@@ -1,0 +1,140 @@
+"""Estimating what each extension saved on one call, against the same call sent directly.
+
+Bytes become tokens at the rate that the call's own usage shows. Notes and restored text count against
+their repair for as long as they are sent, and a repair is credited only with what the cache did read.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from cachefixd.api.prices import MILLION, Rates
+from cachefixd.api.usage import Usage
+from cachefixd.edits.draft import PrefixChange
+from cachefixd.edits.plan import Plan
+from cachefixd.prompt.head import loaded_size
+from cachefixd.prompt.markers import LOOKBACK, positions
+from cachefixd.prompt.parts import MessageSummary
+from cachefixd.prompt.request import SYSTEM, TOOLS, Prompt
+
+# Images are many bytes and few tokens, so the observed rate is held to that of text.
+TOKENS_PER_BYTE = (0.2, 0.5)
+
+
+class Saving(msgspec.Struct):
+    """Negative where an extension has cost more than it saved."""
+
+    tokens_written: float = 0
+    tokens_read: float = 0  # a repair turns writes into reads, so it makes this negative
+    dollars: float = 0  # leaves out unpriced models
+
+    def add(self, other: "Saving", times: float = 1) -> None:
+        self.tokens_written += other.tokens_written * times
+        self.tokens_read += other.tokens_read * times
+        self.dollars += other.dollars * times
+
+
+Savings = defaultdict[str, Saving]
+
+
+class Cut(NamedTuple):
+    """By how much an extension makes one slot smaller than the client has it. Negative if larger."""
+
+    slot: int
+    extension: str
+    tokens: float
+
+
+def token_rate(plan: Plan, usage: Usage) -> float:
+    loaded = {note.tool for number in plan.touched for note in plan.state.turns[number].notes}
+    unread = sum(size for name, size in _deferred_sizes(plan).items() if name not in loaded)
+    low, high = TOKENS_PER_BYTE
+    return min(max(usage.prompt / max(len(plan.body) - unread, 1), low), high)
+
+
+def cuts(plan: Plan, rate: float) -> Iterator[Cut]:
+    prompt, state = plan.incoming.prompt, plan.state
+    for slot, head, section in (
+        (TOOLS, state.tools, prompt.tools),
+        (SYSTEM, state.system, prompt.system),
+    ):
+        if head.rewrites or head.repairs:
+            yield from _shared(slot, head.rewrites, (section.size - loaded_size(head.latest)) * rate)
+            yield from _shared(slot, head.repairs, (loaded_size(head.latest) - loaded_size(head.sent)) * rate)
+    deferred = _deferred_sizes(plan)
+    for number in plan.touched:
+        record = state.turns[number]
+        for edit in record.edits:
+            yield Cut(number, edit.extension, edit.saved * rate if edit.tokens is None else edit.tokens)
+        for note in record.notes:
+            # The model reads a deferred tool's whole definition where a note adds it.
+            loads = deferred.get(note.tool, 0) if note.type == "tool_addition" else 0
+            yield Cut(number, note.extension, -(len(note.block.data) + loads) * rate)
+        if record.repairs:
+            kept = _shapes_size(record.sent) - _shapes_size(record.latest)
+            yield from _shared(number, record.repairs, -kept * rate)
+
+
+def estimate(plan: Plan, changes: list[PrefixChange], rate: float, *, missed: float) -> Savings:
+    """`missed` is the share of the cached prefix that was written again. Dollars are left to `price`."""
+    prompt, previous, savings = plan.incoming.prompt, plan.previous, Savings(Saving)
+    reached = previous.depth if previous and previous.cached else TOOLS - 1
+    cached_bytes, smaller = prompt.size_from(TOOLS, max(reached, 0)), 0.0
+    for slot, name, tokens in cuts(plan, rate):
+        if slot > reached or (missed and _size_before(prompt, slot) >= cached_bytes * (1 - missed)):
+            savings[name].tokens_written += tokens
+        else:
+            savings[name].tokens_read += tokens
+            smaller += tokens
+
+    rescues = [(change.slot, change.repaired_by) for change in changes if change.repaired_by]
+    # A marker that is added beside a repair only bridges that repair's notes.
+    rescues = rescues or [(0, activity.extension) for activity in plan.activities if activity.rescued]
+    if rescues and previous and previous.cached:
+        first = _first_rewritten(prompt, min(rescues)[0])
+        # After a miss, what was read may be all that direct would have read too.
+        if not missed or first == TOOLS or (plan.released is not None and first < min(plan.released, 0)):
+            share = max(1 - missed - _size_before(prompt, first) / cached_bytes, 0)
+            spared = (previous.cached + smaller / (1 - missed or 1)) * share
+            names = {name for _, name in rescues}  # any one change would have cost the miss, so they share it
+            for name in names:
+                savings[name].add(Saving(spared, -spared), 1 / len(names))
+    return savings
+
+
+def price(savings: Savings, plan: Plan, rates: Rates) -> None:
+    write = write_rate(rates, plan)
+    for saving in savings.values():
+        saving.dollars = (saving.tokens_written * write + saving.tokens_read * rates.cache_read) / MILLION
+
+
+def write_rate(rates: Rates, plan: Plan) -> float:
+    return rates.cache_write_1h if plan.state.request.ttl == "1h" else rates.cache_write_5m
+
+
+def _first_rewritten(prompt: Prompt, changed: int) -> int:
+    """The cache is read only up to an entry, and the last marker does not look back far for one."""
+    if changed == SYSTEM:
+        # The change is taken to lie after an inner marker, as git status and the like do.
+        return SYSTEM if prompt.tools.markers or len(prompt.system.markers) > 1 else TOOLS
+    if changed > 0 and positions(kind for turn in prompt.turns[changed:] for kind in turn.types) >= LOOKBACK:
+        return 0
+    return changed
+
+
+def _size_before(prompt: Prompt, slot: int) -> int:
+    return prompt.size_from(TOOLS, prompt.depth) - prompt.size_from(slot, prompt.depth)
+
+
+def _deferred_sizes(plan: Plan) -> dict[str, int]:
+    return {tool.name: len(tool.json.data) for tool in plan.state.tools.sent if tool.deferred}
+
+
+def _shared(slot: int, extensions: tuple[str, ...], tokens: float) -> Iterator[Cut]:
+    return (Cut(slot, name, tokens / len(extensions)) for name in extensions)
+
+
+def _shapes_size(summaries: Iterable[MessageSummary]) -> int:
+    return sum(part.size for summary in summaries for part in summary.parts)

@@ -1,0 +1,34 @@
+"""One call to the Messages API, as observers see it. It holds no prompt text and no credential."""
+
+from typing import Literal
+
+import msgspec
+
+from cachefixd.api.usage import Usage
+
+Auth = Literal["api-key", "token", "subscription"]
+Thread = Literal["main", "subagent", "auxiliary", "keep-alive"]
+
+
+class Call(msgspec.Struct, kw_only=True):
+    started: float
+    seconds_to_headers: float
+    status: int
+    response_headers: dict[str, str]  # names in lower case
+    auth: Auth
+    thread: Thread
+    account: str = ""  # a salted digest; see `prompt.accounts`
+    session_id: str | None = None
+    agent_id: str | None = None
+    conversation: str | None = None
+    requested_model: str | None = None
+    served_model: str | None = None
+    usage: Usage | None = None  # absent for errors and unreadable replies
+
+    @property
+    def answered(self) -> float:
+        return self.started + self.seconds_to_headers
+
+    @property
+    def model(self) -> str | None:
+        return self.served_model or self.requested_model

@@ -1,0 +1,101 @@
+"""Anthropic's list prices, taken from genai-prices.
+
+That library is slow to import and stays in memory, so a child process reads it once per installed
+version and the result is kept in the user's cache folder.
+"""
+
+import functools
+import gc
+import json
+import os
+import sys
+import time
+from contextlib import suppress
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec, module_from_spec
+from typing import Any
+
+import platformdirs
+
+from cachefixd.base.folders import APP
+
+FORMAT = 1
+
+_PRICE_NAMES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok")
+
+# For each model, rows of (prompt size above which the row applies, then the fields of `Rates`).
+Table = dict[str, list[list[float]]]
+
+
+@functools.cache
+def load() -> Table:
+    """The table. Raises OSError if the library cannot be read."""
+    # Asking for the version number would cost more than all the rest.
+    data = os.stat(os.path.join(os.path.dirname(_library().origin or ""), "data.py"))
+    source = [FORMAT, data.st_size, data.st_mtime_ns]
+    path = platformdirs.user_cache_path(APP) / "prices.json"
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        kept = json.loads(path.read_bytes())
+        if kept["source"] == source and time.time() < kept["until"]:
+            return _checked(kept["models"])
+
+    import subprocess
+
+    from cachefixd.base.files import write_atomically
+
+    # -P: hooks run in the user's project, whose modules must not be imported.
+    child = subprocess.run([sys.executable, "-P", __file__], stdin=subprocess.DEVNULL, capture_output=True)
+    if child.returncode:
+        raise OSError("genai-prices could not be read")
+    fresh = json.loads(child.stdout)
+    with suppress(OSError):
+        write_atomically(path, json.dumps(fresh | {"source": source}).encode())
+    return _checked(fresh["models"])
+
+
+def _library() -> ModuleSpec:
+    spec = find_spec("genai_prices")
+    if not spec:
+        raise OSError("genai-prices is not installed")
+    return spec
+
+
+def _checked(models: dict[str, Any]) -> Table:
+    return {
+        model: [[float(row[index]) for index in range(1 + len(_PRICE_NAMES))] for row in rows]
+        for model, rows in models.items()
+    }
+
+
+def _extract() -> dict[str, Any]:
+    """Today's table, and when the next announced change takes effect."""
+    from datetime import UTC, datetime
+
+    # Only the data is wanted, and the package's own start-up would import an HTTP client.
+    sys.modules["genai_prices"] = module_from_spec(_library())
+    from genai_prices.data import providers
+
+    now = datetime.now(UTC)
+    table: Table = {}
+    changes = [sys.float_info.max]
+    for model in next(provider.models for provider in providers if provider.id == "anthropic"):
+        prices = [getattr(model.get_prices(now), name) for name in _PRICE_NAMES]
+        if None in prices:  # a model from before prompt caching
+            continue
+        starts = {0} | {tier.start for price in prices for tier in getattr(price, "tiers", ())}
+        table[model.id] = [[start, *(_at(price, start) for price in prices)] for start in sorted(starts)]
+        for dated in model.prices if isinstance(model.prices, list) else ():
+            if (day := getattr(dated.constraint, "start_date", None)) and day > now.date():
+                changes.append(datetime(day.year, day.month, day.day, tzinfo=UTC).timestamp())
+    return {"models": table, "until": min(changes)}
+
+
+def _at(price: Any, start: int) -> float:
+    reached = [tier.price for tier in getattr(price, "tiers", ()) if tier.start <= start]
+    return float(reached[-1] if reached else getattr(price, "base", price))
+
+
+if __name__ == "__main__":
+    gc.disable()
+    print(json.dumps(_extract()), flush=True)
+    os._exit(0)  # someone is waiting, and taking the library apart again is slow

@@ -1,0 +1,120 @@
+"""A subscription's quota, as the `anthropic-ratelimit-unified-*` response headers give it."""
+
+import hashlib
+import math
+from typing import Literal
+
+import msgspec
+
+from cachefixd.api.call import Call
+
+PREFIX = "anthropic-ratelimit-unified-"
+WARNED = "allowed_warning"
+REFUSED = ("rejected", "throttled")
+
+WindowName = Literal["5h", "7d", "account"]
+_LIMIT_NAMES = {"5h": "five-hour limit", "7d": "seven-day limit", "account": "usage limit"}
+
+
+def percent(fraction: float) -> int:
+    """Halves round up, as readers of the status files expect."""
+    return math.floor(fraction * 100 + 0.5)
+
+
+class Window(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True):
+    utilization: float | None = None  # a fraction; above 1 in overage
+    resets_at: int = 0  # epoch seconds; zero when not given
+    status: str | None = None
+    surpassed: float | None = None
+
+
+class Alert(msgspec.Struct, kw_only=True, frozen=True):
+    window: WindowName
+    status: str
+    threshold: float
+    resets_at: int
+    message: str
+
+
+class Quota(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True):
+    seen_at: float
+    status: str
+    five_hour: Window | None = None
+    seven_day: Window | None = None
+    resets_at: int = 0  # of the limit that `status` is about
+    overage_status: str | None = None
+    overage_in_use: bool = False
+    account: str | None = None  # a digest of the organisation's id
+
+    def windows(self) -> dict[WindowName, Window]:
+        both: dict[WindowName, Window | None] = {"5h": self.five_hour, "7d": self.seven_day}
+        return {name: window for name, window in both.items() if window}
+
+    def alerts(self) -> list[Alert]:
+        """What there is to warn about, the gravest last."""
+        found = []
+        for name, window in self.windows().items():
+            used_up = self.status in REFUSED and not window.status and (window.utilization or 0) >= 1
+            if window.status in REFUSED or used_up:
+                found.append(_alert(name, window.status or self.status, 1.0, window.resets_at))
+            elif window.surpassed is not None and {self.status, window.status} & {WARNED, *REFUSED}:
+                found.append(_alert(name, WARNED, window.surpassed, window.resets_at))
+        if self.status in REFUSED and not any(alert.status in REFUSED for alert in found):
+            found.append(_alert("account", self.status, 1.0, self.resets_at))
+        return sorted(found, key=lambda alert: (alert.status in REFUSED, alert.threshold))
+
+    def is_older_than(self, other: "Quota | None", now: float) -> bool:
+        """A long reply ends after later ones have. A reading from the future means a clock was set back."""
+        return other is not None and self.seen_at < other.seen_at <= now
+
+
+def _alert(window: WindowName, status: str, threshold: float, resets_at: int) -> Alert:
+    limit = _LIMIT_NAMES[window]
+    message = f"{limit} reached" if status in REFUSED else f"past {percent(threshold)}% of the {limit}"
+    return Alert(window=window, status=status, threshold=threshold, resets_at=resets_at, message=message)
+
+
+def text(call: Call, suffix: str) -> str | None:
+    return call.response_headers.get(PREFIX + suffix, "").strip()[:256] or None
+
+
+def number(call: Call, suffix: str) -> float | None:
+    try:
+        value = float(text(call, suffix) or "")
+    except ValueError:
+        return None
+    return value if 0 <= value < 1e11 else None  # not NaN, nor a time that no calendar holds
+
+
+def account(call: Call) -> str | None:
+    organization = call.response_headers.get("anthropic-organization-id")
+    return hashlib.sha256(organization.encode()).hexdigest()[:16] if organization else None
+
+
+def read_quota(call: Call) -> Quota | None:
+    """None for an API key, and for a 429 that is about capacity."""
+    if not any(name.startswith(PREFIX) for name in call.response_headers):
+        return None
+    five_hour, seven_day = _window(call, "5h"), _window(call, "7d")
+    resets = (number(call, "reset"), five_hour and five_hour.resets_at, number(call, "overage-reset"))
+    unstated = "rejected" if call.status == 429 else "unknown"
+    return Quota(
+        seen_at=call.answered,
+        status=text(call, "status") or text(call, "5h-status") or unstated,
+        five_hour=five_hour,
+        seven_day=seven_day,
+        resets_at=next((int(reset) for reset in resets if reset), 0),
+        overage_status=text(call, "overage-status"),
+        overage_in_use=text(call, "overage-in-use") == "true",
+        account=account(call),
+    )
+
+
+def _window(call: Call, name: str) -> Window | None:
+    window = Window(
+        utilization=number(call, f"{name}-utilization"),
+        resets_at=int(number(call, f"{name}-reset") or 0),
+        status=text(call, f"{name}-status"),
+        surpassed=number(call, f"{name}-surpassed-threshold"),
+    )
+    return None if window == Window() else window

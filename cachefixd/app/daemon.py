@@ -1,0 +1,156 @@
+"""The parts of the daemon, and the one nursery in which they run."""
+
+import logging
+import os
+import secrets
+import signal
+import socket
+import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
+import trio
+
+from cachefixd import __version__
+from cachefixd.app.control.api import ControlApi
+from cachefixd.app.control.reports import health
+from cachefixd.app.engine import Engine
+from cachefixd.app.log import set_debug
+from cachefixd.app.systemd import Notifier
+from cachefixd.app.trace import Traced
+from cachefixd.base import paths
+from cachefixd.base.errors import UserError
+from cachefixd.proxy.hosts import bracketed
+from cachefixd.proxy.listeners import Listener
+from cachefixd.proxy.messages import Reply, Request
+from cachefixd.proxy.responses import json_response
+from cachefixd.proxy.server import Server
+from cachefixd.proxy.upstream import Upstream
+from cachefixd.settings.live import LiveSettings
+from cachefixd.settings.model import Settings
+
+_log = logging.getLogger("cachefixd")
+
+
+class Daemon:
+    def __init__(
+        self,
+        settings: LiveSettings,
+        listeners: list[Listener],
+        control: socket.socket | None,
+        *,
+        private: bool,
+    ) -> None:
+        set_debug(settings.current.debug)
+        self.settings = settings
+        self.private = private
+        self.instance = secrets.token_hex(16)
+        self.started = time.time()
+        self.started_with = settings.current.proxy
+        self.url = _url(listeners[0])
+        self.upstream = Upstream(settings.current.proxy)
+        self.engine = Engine(
+            settings.current, self.upstream, state_dir=paths.state_dir(), claude_dir=paths.claude_dir()
+        )
+        self.server = Server(self._handle, settings.current.proxy)
+        self.stopping = trio.Event()
+        self._listeners = listeners
+        self._control = control
+        self._drain = trio.CancelScope()
+        # A private daemon may have inherited the variables of a service that it runs inside.
+        self._systemd = Notifier({} if private else os.environ)
+
+    async def run(self) -> None:
+        with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
+            async with trio.open_nursery() as background:
+                background.start_soon(self.engine.run)
+                background.start_soon(self._obey, signals)
+                background.start_soon(self._systemd.feed_watchdog)
+                if self._control:
+                    control = Server(ControlApi(self).handle, self.started_with)
+                    background.start_soon(control.serve, [Listener(self._control)])
+                if self.private:
+                    background.start_soon(self._stop_when_stdin_closes)
+                await self._serve_until_stopped()
+                # Only now, so that the engine's last flush holds every request.
+                background.cancel_scope.cancel()
+            await self.upstream.aclose()
+        _log.info("cachefixd stopped")
+
+    def reload(self) -> None:
+        """Raises UserError, with the last good settings still in force."""
+        # A private daemon may catch the file half saved, and its client's key is for one upstream only.
+        self.settings.reload(self._apply, keep_route=self.private)
+        _log.info("Settings reloaded")
+
+    def _apply(self, settings: Settings) -> None:
+        self.upstream.configure(settings.proxy)  # first, since it alone can refuse
+        self.server.configure(settings.proxy)
+        self.engine.configure(settings)
+        set_debug(settings.debug)
+
+    async def _handle(self, request: Request, reply: Reply) -> None:
+        if request.method in (b"GET", b"HEAD") and request.target.partition(b"?")[0] == b"/health":
+            await reply.relay(json_response(200, health(self)))
+            return
+        # `cachefixctl` tells only the service of a change, so a private daemon looks for itself.
+        if self.private and self.settings.file_changed():
+            with suppress(UserError):
+                self.reload()
+        await self.engine.handle(request, Traced(request, reply) if self.settings.current.debug else reply)
+
+    async def _serve_until_stopped(self) -> None:
+        async with trio.open_nursery() as traffic:
+            traffic.start_soon(self.server.serve, self._listeners)
+            await trio.lowlevel.checkpoint()
+            self._announce()
+            await self.stopping.wait()
+            self._systemd.send("STOPPING=1")
+            if self.server.in_flight:
+                _log.info(
+                    "Stopping once %d in flight finish. Signal again to stop now.", self.server.in_flight
+                )
+            self._drain.deadline = trio.current_time() + self.settings.current.proxy.drain_seconds
+            with self._drain:
+                await self.server.drain()
+            if self.server.in_flight:
+                _log.warning("Cutting off %d still in flight", self.server.in_flight)
+            traffic.cancel_scope.cancel()
+
+    def _announce(self) -> None:
+        upstream = self.settings.current.proxy.upstream
+        _log.info("cachefixd %s listening on %s, forwarding to %s", __version__, self.url, _origin(upstream))
+        self._systemd.send("READY=1")
+        if self.private:
+            with suppress(OSError):
+                os.write(1, f"{self.url}\n".encode())
+
+    async def _obey(self, signals: AsyncIterator[int]) -> None:
+        told_to_stop = False
+        async for number in signals:
+            if number == signal.SIGHUP:
+                with suppress(UserError):
+                    self.reload()
+            elif number == signal.SIGINT and self.private:
+                pass  # Ctrl-C is meant for the client that shares the terminal
+            elif told_to_stop:
+                self._drain.cancel()
+            else:
+                told_to_stop = True
+                self.stopping.set()
+
+    async def _stop_when_stdin_closes(self) -> None:
+        with suppress(OSError):
+            while await trio.to_thread.run_sync(os.read, 0, 4096, abandon_on_cancel=True):
+                pass
+        self.stopping.set()
+
+
+def _url(listener: Listener) -> str:
+    host, port = listener.address
+    return f"http://{bracketed(host)}:{port}"
+
+
+def _origin(url: str) -> str:
+    """A gateway's path may be a credential, so it stays out of the log."""
+    return "/".join(url.split("/")[:3])

@@ -1,0 +1,108 @@
+"""Handles a request: through the pipeline to the upstream, back to the client, and on to the observers."""
+
+import time
+from collections.abc import Callable
+from contextlib import aclosing, suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import trio
+
+from cachefixd.api.call import Call
+from cachefixd.api.prices import Prices
+from cachefixd.app.post_call import PostProcessor
+from cachefixd.app.watched_reply import WatchedReply
+from cachefixd.extension_api.base import ExtensionContext
+from cachefixd.extension_api.exchange import Exchange
+from cachefixd.extension_api.kinds import BackgroundExtension
+from cachefixd.extension_api.registry import ExtensionRegistry
+from cachefixd.extensions import EXTENSIONS
+from cachefixd.journal.database import JournalFault
+from cachefixd.journal.records import RequestState
+from cachefixd.pipeline.delivery import Delivery
+from cachefixd.pipeline.pipeline import Pipeline
+from cachefixd.proxy.messages import Reply, Request, Sender
+from cachefixd.settings.model import Settings
+
+MESSAGES = b"/v1/messages"
+COUNT_TOKENS = b"/v1/messages/count_tokens"
+SWEEP_SECONDS = 6 * 3600
+DAY_SECONDS = 24 * 3600
+
+
+class Engine:
+    def __init__(
+        self,
+        settings: Settings,
+        upstream: Sender,
+        *,
+        state_dir: Path,
+        claude_dir: Path,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        self._upstream, self._clock = upstream, clock
+        self._context = ExtensionContext(
+            state_dir, claude_dir, Prices(settings.prices), settings.proxy.upstream, settings.paused, clock
+        )
+        self.registry = ExtensionRegistry(EXTENSIONS, settings.options, self._context)
+        self.pipeline = Pipeline(self.registry, state_dir)
+        self.delivery = Delivery(self.pipeline, upstream, clock)
+        self.post_processor = PostProcessor(self._context, self.registry, self.pipeline)
+        self.recorder, self.tracker = self.post_processor.recorder, self.post_processor.tracker
+        self.configure(settings)
+
+    def configure(self, settings: Settings) -> None:
+        self._keep_seconds = settings.state.keep_days * DAY_SECONDS
+        self._context.prices = Prices(settings.prices)
+        self._context.upstream, self._context.paused = settings.proxy.upstream, settings.paused
+        self.registry.configure(settings.options)
+        self.pipeline.configure(paused=settings.paused, memory_bytes=settings.state.memory_mb * (1 << 20))
+
+    async def run(self) -> None:
+        """The engine's background tasks. When cancelled, they first write out what is waiting."""
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self.delivery.queue.run)
+                nursery.start_soon(self.post_processor.run)
+                nursery.start_soon(self._sweep)
+                for extension in self.registry.extensions.values():
+                    if isinstance(extension, BackgroundExtension):
+                        nursery.start_soon(extension.run, self._upstream, self._report_own_call)
+        finally:
+            self.recorder.close()
+            self.pipeline.journal.close()
+
+    async def settled(self) -> None:
+        """Wait until the calls that have finished so far are stored and observed."""
+        await self.delivery.queue.done()
+        await self.post_processor.settled()
+
+    async def handle(self, request: Request, reply: Reply) -> None:
+        path = request.target.partition(b"?")[0]
+        if request.method == b"POST" and path.endswith(MESSAGES):
+            await self.delivery.send(request, partial(self._relay, reply), counting=False)
+        elif request.method == b"POST" and path.endswith(COUNT_TOKENS):
+            await self.delivery.send(request, lambda exchange: reply.relay(exchange.response), counting=True)
+        else:
+            async with self._upstream.send(request) as response:
+                await reply.relay(response)
+
+    async def _relay(self, reply: Reply, exchange: Exchange) -> None:
+        watched = WatchedReply(exchange, self.delivery, self.post_processor)
+        try:
+            async with aclosing(watched.chunks()) as chunks:
+                await reply.relay(replace(exchange.response, body=chunks), watched.feed)
+        finally:
+            watched.finish()
+
+    def _report_own_call(self, call: Call, refreshed: RequestState | None) -> None:
+        self.post_processor.observe(call)
+        if refreshed:
+            self.delivery.refreshed(refreshed, call.started)
+
+    async def _sweep(self) -> None:
+        while True:
+            with suppress(JournalFault):
+                await trio.to_thread.run_sync(self.pipeline.journal.sweep, self._clock(), self._keep_seconds)
+            await trio.sleep(SWEEP_SECONDS)

@@ -1,0 +1,71 @@
+"""Claiming the control socket. Its lock is what makes this daemon the user's only one."""
+
+import errno
+import fcntl
+import logging
+import os
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from cachefixd.base import folders, paths
+from cachefixd.base.errors import UserError
+
+_log = logging.getLogger("cachefixd")
+
+
+def keep_state_private() -> None:
+    os.umask(0o077)
+    with suppress(OSError):
+        folder = paths.state_dir()
+        folder.chmod(folder.stat().st_mode & 0o700)
+
+
+@contextmanager
+def control_socket(candidates: Sequence[Path]) -> Iterator[socket.socket | None]:
+    """Listen at the first path that works. When none does, traffic goes on without control."""
+    with ExitStack() as claim:
+        listener = None
+        for path in candidates:
+            try:
+                claim.enter_context(_locked(path.parent))
+                listener = claim.enter_context(_listening(path))
+                break
+            except OSError as error:
+                _log.warning("Cannot use %s as the control socket: %s", path, error.strerror or error)
+        yield listener
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not folders.is_own(folder):
+        raise PermissionError(errno.EPERM, "its folder belongs to another user")
+    # The system drops the lock when the process dies, so a `kill -9` leaves nothing stale.
+    descriptor = os.open(folder / "daemon.lock", os.O_RDWR | os.O_CREAT, 0o600)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UserError(
+                "Another cachefixd is already running for this user. "
+                "See it with `cachefixctl status`, or stop it with `cachefixctl service stop`."
+            ) from None
+        yield
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _listening(path: Path) -> Iterator[socket.socket]:
+    with socket.socket(socket.AF_UNIX) as listener:
+        path.unlink(missing_ok=True)
+        listener.bind(str(path))
+        try:
+            path.chmod(0o600)
+            listener.listen()
+            yield listener
+        finally:
+            with suppress(OSError):
+                path.unlink()

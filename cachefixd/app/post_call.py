@@ -1,0 +1,98 @@
+"""What follows a finished call: its record, the search for a miss, and the observers."""
+
+from functools import partial
+from typing import Any
+
+import trio
+
+from cachefixd.accounting.recorder import CallRecorder
+from cachefixd.accounting.tap import ResponseUsage
+from cachefixd.accounting.tracker import SavingsTracker
+from cachefixd.api.call import Call
+from cachefixd.base.jsonl import append_row
+from cachefixd.edits.draft import Activity
+from cachefixd.edits.plan import Plan
+from cachefixd.extension_api.base import Extension, ExtensionContext, Observer
+from cachefixd.extension_api.exchange import Exchange
+from cachefixd.extension_api.kinds import BackgroundExtension, RequestObserver
+from cachefixd.extension_api.registry import ExtensionRegistry
+from cachefixd.pipeline.pipeline import Pipeline
+from cachefixd.storage.background import BackgroundQueue
+
+
+class PostProcessor:
+    def __init__(self, context: ExtensionContext, registry: ExtensionRegistry, pipeline: Pipeline) -> None:
+        self.recorder = CallRecorder(context)
+        self.tracker = SavingsTracker(context)
+        self._registry, self._pipeline = registry, pipeline
+        # Separate queues, so that a slow folder holds up only those who write to it.
+        self._observing, self._capturing = BackgroundQueue(), BackgroundQueue()
+
+    async def run(self) -> None:
+        async with trio.open_nursery() as nursery:
+            for queue in (self._observing, self._capturing):
+                nursery.start_soon(queue.run)
+
+    async def settled(self) -> None:
+        """Wait until the calls that have finished so far are observed."""
+        for queue in (self._observing, self._capturing):
+            await queue.done()
+
+    def finish(self, exchange: Exchange, reading: ResponseUsage) -> None:
+        call, plan = _call(exchange, reading), exchange.standing
+        for activity in plan.activities if plan else ():
+            if activity.dumps:
+                self._observing.add(partial(_dump, self._registry.extensions[activity.extension], activity))
+        self.observe(call)
+        for observer in self._registry.enabled(RequestObserver):
+            if not self._capturing.add(partial(_show, observer, exchange, call), exchange.size):
+                observer.counters["skipped_busy"] += 1
+        for extension in self._registry.enabled(BackgroundExtension):
+            with extension.guarded():
+                extension.on_call(exchange, call)
+        if plan:
+            self._observing.add(partial(self._explain, plan, call, self._pipeline.paused), exchange.size)
+
+    def observe(self, call: Call) -> None:
+        self._observing.add(partial(self._observe, call))
+
+    def _observe(self, call: Call) -> None:
+        self.recorder.record(call)
+        for observer in self._registry.enabled(Observer):
+            with observer.guarded():
+                observer.observe(call)
+
+    def _explain(self, plan: Plan, call: Call, paused: bool) -> None:
+        self.tracker.take(plan, call, self._pipeline.rehearse(plan) if paused and call.usage else None)
+
+
+def _call(exchange: Exchange, reading: ResponseUsage) -> Call:
+    caller, plan, response = exchange.caller, exchange.plan, exchange.response
+    return Call(
+        started=exchange.started,
+        seconds_to_headers=max(exchange.answered - exchange.started, 0),
+        status=response.status,
+        response_headers={
+            name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers
+        },
+        auth=caller.auth,
+        thread=caller.thread(plan.incoming.prompt if plan else None),
+        account=plan.incoming.account if plan else "",
+        session_id=caller.session_id,
+        agent_id=caller.agent_id,
+        conversation=plan.state.request.conversation if plan else None,
+        requested_model=plan.incoming.prompt.model or None if plan else None,
+        served_model=reading.model,
+        usage=reading.usage,
+    )
+
+
+def _show(observer: RequestObserver[Any], exchange: Exchange, call: Call) -> None:
+    with observer.guarded():
+        observer.on_exchange(exchange, call)
+
+
+def _dump(extension: Extension[Any], activity: Activity) -> None:
+    with extension.guarded():
+        for path, record in activity.dumps:
+            append_row(path, record)

@@ -1,0 +1,57 @@
+"""Reading a reply's usage while it is relayed to the client."""
+
+from collections.abc import AsyncGenerator
+
+from cachefixd.accounting.tap import ResponseUsage, UsageTap
+from cachefixd.app.post_call import PostProcessor
+from cachefixd.extension_api.exchange import Exchange
+from cachefixd.pipeline.delivery import Delivery
+from cachefixd.proxy.messages import header
+
+_LAST_EVENT = b'"message_stop"'
+_LAST_EVENT_REACH = 64  # the API pads an event with a few spaces
+
+
+class WatchedReply:
+    """A chunk is read after the client has been sent it, so that reading delays nothing.
+
+    The last is read first: once the client has it, the next request may arrive, and must find this reply
+    on record.
+    """
+
+    def __init__(self, exchange: Exchange, delivery: Delivery, post_processor: PostProcessor) -> None:
+        self._exchange, self._delivery, self._post_processor = exchange, delivery, post_processor
+        self._tap = UsageTap(exchange.response.headers)
+        self._begun = False
+        self._read: ResponseUsage | None = None
+
+    async def chunks(self) -> AsyncGenerator[bytes]:
+        length = header(self._exchange.response.headers, b"content-length") or ""
+        awaited = int(length) if length.isdecimal() else -1
+        async for chunk in self._exchange.response.body:
+            awaited -= len(chunk)
+            if awaited == 0 or (_LAST_EVENT in chunk[-_LAST_EVENT_REACH:] and chunk.endswith(b"\n\n")):
+                self.feed(chunk)
+                self.finish()
+            yield chunk
+        self.finish()
+        if plan := self._exchange.standing:
+            await self._delivery.wait_until_stored(plan)
+
+    def feed(self, chunk: bytes) -> None:
+        if self._read:
+            return
+        if not self._begun:
+            self._begun = True
+            if plan := self._exchange.standing:
+                self._delivery.began(plan)
+        self._tap.feed(chunk)
+
+    def finish(self) -> None:
+        if self._read:
+            return
+        self.feed(b"")
+        self._read = self._tap.finish()
+        if plan := self._exchange.standing:
+            self._delivery.replied(plan, self._read)
+        self._post_processor.finish(self._exchange, self._read)

@@ -1,0 +1,1 @@
+"""A request while it is being edited, and how edits become bytes. Pure: it stores and sends nothing."""

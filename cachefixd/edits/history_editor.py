@@ -1,0 +1,83 @@
+"""What an evicting rewrite is given: every turn. An edit before the last costs a miss from there on."""
+
+from collections import Counter
+
+from msgspec.structs import replace
+
+from cachefixd.api.models import capabilities
+from cachefixd.edits.draft import Activity, Draft, PrefixChange
+from cachefixd.edits.reasons import Reason
+from cachefixd.edits.turn_editor import TurnEditor
+from cachefixd.journal.records import Edit, TurnRecord
+
+
+class HistoryEditor:
+    def __init__(self, draft: Draft, activity: Activity) -> None:
+        self.prompt = draft.prompt
+        self.records = draft.turns  # without the edits made here
+        self.client_size = len(draft.body)
+        self.activity = activity
+        self._draft = draft
+        self._editors: dict[int, TurnEditor] = {}
+
+    @property
+    def size(self) -> int:
+        """The body's bytes with all edits and notes so far. Markers and restored text are not counted."""
+        size = self.client_size
+        for number, record in enumerate(self.records):
+            for edit in (self._editors[number].record if number in self._editors else record).edits:
+                size -= edit.saved
+            for note in record.notes:
+                size += len(note.block.data)
+        return size
+
+    @property
+    def counts(self) -> Counter[str]:
+        """All that the extension has counted in this request, in its fresh blocks too."""
+        earlier = (
+            each.counts for each in self._draft.activities if each.extension == self.activity.extension
+        )
+        return sum(earlier, self.activity.counts.copy())
+
+    def editor(self, number: int) -> TurnEditor:
+        """A page on which every block counts as fresh."""
+        if number not in self._editors:
+            record = self.records[number]
+            self._editors[number] = TurnEditor(
+                self._draft, number, record, range(len(record.parts)), self.activity
+            )
+        return self._editors[number]
+
+    def close(self, reason: Reason) -> list[TurnRecord]:
+        """Thinking that follows an edit was bound to what stood there before, so it is left out for good."""
+        if not self._editors:
+            return self.records
+        records = list(self.records)
+        edited = sorted(
+            number for number, editor in self._editors.items() if editor.close() is not records[number]
+        )
+        for number in edited:
+            record = self._editors[number].record
+            records[number] = replace(record, edits=_without_overwritten(record.edits))
+        if not edited or edited[0] == self.prompt.depth:
+            return records
+        self._draft.changes.append(PrefixChange(edited[0], "", reason=reason))
+        if capabilities(self.prompt.model).binds_thinking:
+            for number in range(edited[0] + 1, len(records)):
+                if self.prompt.turns[number].thinks and not records[number].thinking_dropped_by:
+                    records[number] = replace(records[number], thinking_dropped_by=self.activity.extension)
+        return records
+
+
+def _without_overwritten(edits: tuple[Edit, ...]) -> tuple[Edit, ...]:
+    """So that a resized image is not held in memory after its eviction."""
+    kept: list[Edit] = []
+    for edit in edits:
+        key = (edit.extension, edit.block, edit.path)
+        gone = [each for each in kept if (each.extension, each.block, each.path[: len(edit.path)]) == key]
+        if gone:
+            kept = [each for each in kept if each not in gone]
+            saved, tokens = sum(each.saved for each in gone), sum(each.tokens or 0 for each in gone)
+            edit = replace(edit, saved=edit.saved + saved, tokens=(edit.tokens or 0) + tokens)
+        kept.append(edit)
+    return tuple(kept)

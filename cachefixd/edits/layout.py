@@ -1,0 +1,158 @@
+"""A turn as it is sent: which block goes where. It is worked out from digests alone."""
+
+from collections import defaultdict, deque
+from dataclasses import dataclass, field
+from itertools import dropwhile
+
+from cachefixd.journal.records import Edit, Note, TurnRecord
+from cachefixd.prompt.parts import MessagePart, text_block
+from cachefixd.prompt.rawjson import Json
+from cachefixd.prompt.turns import THINKING, CacheControl, Turn
+
+# A reply may not be empty, as one that only thought would be once muted.
+_SILENCE = Json.of(text_block("(no content)"))
+
+
+@dataclass(slots=True)
+class SentBlock:
+    type: str
+    origin: int | None = None  # its index among the client's blocks of the turn
+    index: int | None = None  # its index among the record's parts
+    part: MessagePart | None = None
+    literal: Json | None = None  # what is sent, where the client's request no longer has it
+    restore_edges: bool = False  # the client's block has other edges than it had
+    edits: list[Edit] = field(default_factory=list)
+    note: bool = False
+    markable: bool = True
+
+
+@dataclass(slots=True)
+class SentMessage:
+    role: str
+    blocks: list[SentBlock]
+    origin: int | None = None  # the client's message that it is made from
+    extra: Json | None = None
+
+
+def arrange(record: TurnRecord, turn: Turn) -> list[SentMessage]:
+    messages, offset = [], 0
+    for number, message in enumerate(turn.messages):
+        if message.summary:
+            break
+        blocks = [
+            SentBlock(kind, offset + at, markable=kind not in THINKING)
+            for at, kind in enumerate(message.types)
+        ]
+        offset += len(blocks)
+        if record.thinking_dropped_by:
+            blocks = [block for block in blocks if block.type not in THINKING]
+        messages.append(SentMessage("assistant", blocks or [SentBlock("text", literal=_SILENCE)], number))
+    gap = _restored(record, turn, offset) if record.repairs else _unmoved(record, len(messages), offset)
+    return messages + _with_notes(_edited(gap, record.edits), record.notes)
+
+
+def flatten(messages: list[SentMessage]) -> list[SentBlock]:
+    return [block for message in messages for block in message.blocks]
+
+
+def carry_markers(turn: Turn, blocks: list[SentBlock]) -> dict[int, CacheControl]:
+    """Where the client's markers stand among `blocks`."""
+    markable = [at for at, block in enumerate(blocks) if block.markable]
+    # Each change of tools is a lookback position, so a marker before many would be lost to the next request.
+    if not any(block.note and block.type != "text" for block in blocks):
+        markable = [at for at in markable if not blocks[at].note]
+    origins = {origin: at for at in markable if (origin := blocks[at].origin) is not None}
+    markers = {}
+    for origin, control in turn.markers.items():
+        if origin == len(turn.types) - 1 and markable:
+            markers[markable[-1]] = control
+        elif origins:
+            markers[origins[max((each for each in origins if each <= origin), default=min(origins))]] = (
+                control
+            )
+    return markers
+
+
+def signature(record: TurnRecord) -> list[tuple[str, bytes]]:
+    """What the model reads of the record's own messages."""
+    results = {edit.block: edit.result for edit in record.edits}
+    roles = [summary.role for summary in record.sent for _ in summary.parts]
+    digests = [results.get(index, part.digest) for index, part in enumerate(record.parts)]
+    extras = [(summary.role, summary.extra.data) for summary in record.sent if summary.extra]
+    return [(role, digest) for role, digest in zip(roles, digests, strict=True) if digest] + extras
+
+
+def faults(messages: list[SentMessage]) -> set[str]:
+    """The API's rules for a turn that an edit could break."""
+    gap = [message for message in messages if message.role != "assistant"]
+    from_user = [block.type for message in gap if message.role == "user" for block in message.blocks]
+    found = set()
+    if not gap or gap[0].role != "user":
+        found.add("no user message")
+    if any(not message.blocks and not message.extra for message in messages):
+        found.add("an empty message")
+    if "tool_result" in dropwhile("tool_result".__eq__, from_user):
+        found.add("a tool result after other content")
+    if any(message.role == "user" for message in dropwhile(lambda each: each.role == "user", gap)):
+        found.add("a user message after a system message")
+    return found
+
+
+def takes_notes(turn: Turn) -> bool:
+    """Not after a prefill or a paused reply, nor while a server tool waits: then only results may follow."""
+    calls = sum(kind in ("server_tool_use", "mcp_tool_use") for kind in turn.types)
+    pending = calls > sum(kind.endswith("_tool_result") for kind in turn.types)
+    return bool(turn.summaries) and turn.summaries[0].role == "user" and not pending
+
+
+def _unmoved(record: TurnRecord, replies: int, offset: int) -> list[SentMessage]:
+    messages, index = [], 0
+    for number, summary in enumerate(record.sent):
+        blocks = [SentBlock(part.type, offset + at, at, part) for at, part in enumerate(summary.parts, index)]
+        index += len(blocks)
+        messages.append(SentMessage(summary.role, blocks, replies + number, summary.extra))
+    return messages
+
+
+def _restored(record: TurnRecord, turn: Turn, offset: int) -> list[SentMessage]:
+    current = [part for summary in turn.summaries for part in summary.parts]
+    available: defaultdict[bytes, deque[int]] = defaultdict(deque)
+    for at, part in enumerate(current):
+        available[part.core or part.digest].append(at)
+    messages, index = [], 0
+    for summary in record.sent:
+        messages.append(SentMessage(summary.role, [], None, summary.extra))
+        for part in summary.parts:
+            block = SentBlock(part.type, None, index, part, part.literal)
+            if places := available[part.core or part.digest]:
+                at = places.popleft()
+                block.origin = offset + at
+                block.restore_edges = not part.literal and current[at].digest != part.digest
+            messages[-1].blocks.append(block)
+            index += 1
+    return messages
+
+
+def _edited(messages: list[SentMessage], edits: tuple[Edit, ...]) -> list[SentMessage]:
+    blocks = flatten(messages)
+    for edit in edits:
+        blocks[edit.block].edits.append(edit)
+    kept = []
+    for message in messages:
+        left = [block for block in message.blocks if not block.edits or block.edits[-1].value]
+        if left or not message.blocks or message.extra or message.role != "system":
+            message.blocks = left
+            kept.append(message)
+        if message.extra and "clear_at" in message.extra.value:
+            for block in left:
+                block.markable = False
+    return kept
+
+
+def _with_notes(messages: list[SentMessage], notes: tuple[Note, ...]) -> list[SentMessage]:
+    """A user's note ends the last user message, behind any tool results. The system's ends the turn."""
+    system = SentMessage("system", [])
+    for note in notes:
+        homes = [system] if note.role == "system" else [each for each in messages if each.role == "user"]
+        homes[-1].blocks.append(SentBlock(note.type, literal=note.block, note=True))
+    return [*messages, system] if system.blocks else messages

@@ -1,0 +1,106 @@
+"""What a marker rule is given: the markers of the request as it will be sent, and nothing else to change."""
+
+from typing import Any
+
+from cachefixd.edits import layout
+from cachefixd.edits.draft import Activity, Draft, InvalidEdit
+from cachefixd.edits.encoding import encode_block
+from cachefixd.edits.layout import SentMessage
+from cachefixd.journal.records import HeadRecord, RequestRecord
+from cachefixd.prompt.head import Section
+from cachefixd.prompt.markers import Place, faults
+from cachefixd.prompt.rawjson import loads
+from cachefixd.prompt.request import SYSTEM, TOOLS
+from cachefixd.prompt.turns import CacheControl
+
+Placed = dict[Place, CacheControl]
+
+
+def automatic(draft: Draft) -> Place:
+    """Stands for the request's top-level `cache_control`, which marks the last block."""
+    return Place(len(draft.turns), 0)
+
+
+def client_markers(draft: Draft) -> Placed:
+    """The client's markers, each at the place that answers to where the client put it."""
+    prompt = draft.prompt
+    placed: Placed = {}
+    for slot, section, record in ((TOOLS, prompt.tools, draft.tools), (SYSTEM, prompt.system, draft.system)):
+        placed |= {Place(slot, at): control for at, control in _head_markers(section, record).items()}
+    for number in prompt.chain[-1].marked:
+        turn, markers = prompt.turns[number], prompt.turns[number].markers
+        if not draft.turns[number].plain:
+            markers = layout.carry_markers(turn, layout.flatten(layout.arrange(draft.turns[number], turn)))
+        placed |= {Place(number, at): control for at, control in markers.items()}
+    if isinstance(control := prompt.fields.get("cache_control"), dict):
+        placed[automatic(draft)] = control
+    return placed
+
+
+def _head_markers(section: Section, record: HeadRecord) -> dict[int, CacheControl]:
+    """A marker keeps its rank among the loaded items, and the last stays the last."""
+    if not record.rewrites and not record.repairs:
+        return section.markers
+    theirs = [at for at, item in enumerate(section.items) if not item.deferred]
+    ours = [at for at, item in enumerate(record.sent) if not item.deferred]
+    ranks = {at: -1 if at == theirs[-1] else min(rank, len(ours) - 1) for rank, at in enumerate(theirs)}
+    return {ours[ranks[at]]: control for at, control in section.markers.items() if ours and at in ranks}
+
+
+class MarkerEditor:
+    def __init__(
+        self,
+        draft: Draft,
+        placed: Placed,
+        parent: RequestRecord | None,
+        entry: Place | None,
+        activity: Activity,
+    ) -> None:
+        self.placed = dict(placed)  # change this, replacing a control rather than altering it
+        self.parameters: dict[str, Any] = {}  # top-level fields to add; they must not affect the prompt
+        self.parent = parent  # the request that this one continues
+        self.entry = entry  # where that one left its last cache entry, if the prefix still reaches it
+        self.activity = activity
+        self.prompt = draft.prompt
+        self.caller = draft.caller
+        self.opening = draft.turns[0]
+        self._draft = draft
+        self._opened = placed
+
+    def types(self, number: int) -> tuple[str, ...]:
+        """The type of each block of turn `number`, as it will be sent."""
+        if self._draft.turns[number].plain:
+            return self.prompt.turns[number].types
+        return tuple(block.type for block in layout.flatten(self._arranged(number)))
+
+    def first_message(self) -> tuple[str, list[str]]:
+        """Its role, and the text of each block; that of an image is empty."""
+        message, source = self._arranged(0)[0], self._draft.source(0)
+        texts = [
+            loads(encode_block(block, source))["text"] if block.type == "text" else ""
+            for block in message.blocks
+        ]
+        return message.role, texts
+
+    def close(self) -> Placed:
+        if self.placed != self._opened:
+            self.activity.edited = True
+            if faults(self.placed) - faults(self._opened) or not all(
+                map(self.may_mark, self.placed.keys() - self._opened.keys())
+            ):
+                raise InvalidEdit
+        if self.parameters:
+            if self.parameters.keys() & self.prompt.spans.keys():
+                raise InvalidEdit
+            self.activity.edited = True
+            self._draft.parameters |= self.parameters
+        return self.placed
+
+    def may_mark(self, place: Place) -> bool:
+        if place.slot < 0:
+            return not self._draft.head(place.slot).sent[place.block].deferred
+        blocks = layout.flatten(self._arranged(place.slot))
+        return place.block < len(blocks) and blocks[place.block].markable
+
+    def _arranged(self, number: int) -> list[SentMessage]:
+        return layout.arrange(self._draft.turns[number], self.prompt.turns[number])

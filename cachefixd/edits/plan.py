@@ -1,0 +1,44 @@
+"""A request as it came in, and what was decided about it."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from cachefixd.edits.draft import Activity, PrefixChange
+from cachefixd.edits.render import Rendered
+from cachefixd.journal.records import RequestRecord, RequestState
+from cachefixd.prompt.caller import Caller
+from cachefixd.prompt.request import Prompt
+
+
+class Incoming(NamedTuple):
+    body: bytes
+    prompt: Prompt
+    caller: Caller
+    account: str
+    time: float
+
+
+class Plan(msgspec.Struct, kw_only=True):
+    incoming: Incoming
+    body: bytes
+    state: RequestState  # `parent` itself, for a plain retry
+    parent: RequestState | None
+    previous: RequestRecord | None  # the request before, to whichever model that went
+    touched: list[int]  # turns that are not sent as the client has them
+    betas: list[str]  # needed by edits and not sent by the client
+    activities: list[Activity]
+    changes: list[PrefixChange]
+    released: int | None  # the first slot whose change was let through
+    rendered: Rendered
+    marked_by: tuple[str, ...]
+    refused: tuple[str, ...] = ()  # extensions left out because the API answered 400 with their edits
+
+    @property
+    def edited(self) -> bool:
+        return self.body is not self.incoming.body
+
+    @property
+    def must_be_stored(self) -> bool:
+        """Whether a daemon that had not stored it would send something else next time."""
+        return self.state is not self.parent and bool(self.state.request.decided or self.released is not None)

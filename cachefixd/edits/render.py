@@ -1,0 +1,88 @@
+"""Splicing the decisions into the client's body."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from cachefixd.edits import layout
+from cachefixd.edits.draft import Draft
+from cachefixd.edits.encoding import encode_turn, with_marker
+from cachefixd.edits.marker_editor import Placed, automatic
+from cachefixd.journal.records import HeadRecord, TurnRecord
+from cachefixd.prompt.head import Section
+from cachefixd.prompt.rawjson import Buffer, Splice, array, dumps, spliced
+from cachefixd.prompt.request import SYSTEM, TOOLS
+from cachefixd.prompt.turns import CacheControl
+
+_UNMARKED: dict[int, CacheControl] = {}
+
+
+class RenderedTurn(NamedTuple):
+    """An edited turn's splice, which holds for as long as the other three fields stay the same."""
+
+    client_bytes: int  # their hash
+    record: TurnRecord
+    markers: dict[int, CacheControl]
+    splice: Splice
+
+
+Rendered = dict[int, RenderedTurn]  # by the turn's number
+
+
+def render(
+    draft: Draft, touched: list[int], placed: Placed, billing: bytes | None, earlier: Rendered
+) -> tuple[bytes, Rendered]:
+    """The body to send, which is the client's own object if nothing changes, and its edited turns.
+
+    `touched` lists the turns whose records are not plain. `earlier` is from the conversation's last request.
+    """
+    prompt = draft.prompt
+    markers: defaultdict[int, dict[int, CacheControl]] = defaultdict(dict)
+    for place, control in placed.items():
+        markers[place.slot][place.block] = control
+    splices: list[Splice] = []
+    if _differs(draft.tools, prompt.tools, markers[TOOLS]):
+        splices.append((*prompt.spans["tools"], array(_items(draft.tools, markers[TOOLS]))))
+    if _differs(draft.system, prompt.system, markers[SYSTEM]) or billing != prompt.billing:
+        first: list[Buffer] = [billing] if billing else []
+        splices.append((*prompt.spans["system"], array(first + _items(draft.system, markers[SYSTEM]))))
+    if (top := placed.get(automatic(draft))) and top != prompt.fields["cache_control"]:
+        splices.append((*prompt.spans["cache_control"], dumps(top)))
+
+    marked = set(prompt.chain[-1].marked)
+    marked.update(slot for slot in markers if 0 <= slot <= prompt.depth)
+    remarked = [number for number in marked if markers.get(number, _UNMARKED) != prompt.turns[number].markers]
+    rendered: Rendered = {}
+    for number in {*touched, *remarked}:
+        turn, record, wanted = prompt.turns[number], draft.turns[number], markers.get(number, _UNMARKED)
+        known = earlier.get(number)
+        if (
+            not known
+            or known.record is not record
+            or (known.client_bytes, known.markers) != (turn.bytes_hash, wanted)
+        ):
+            splice = encode_turn(layout.arrange(record, turn), draft.source(number), wanted)
+            known = RenderedTurn(turn.bytes_hash, record, wanted, splice)
+        rendered[number] = known
+        start, end, replacement = known.splice
+        if replacement or start != end:
+            splices.append((prompt.starts[number] + start, prompt.starts[number] + end, replacement))
+    if draft.parameters:
+        end = max(end for _, end in prompt.spans.values())
+        splices.append((end, end, b"," + dumps(draft.parameters)[1:-1]))
+    return b"".join(spliced(draft.body, sorted(splices))) if splices else draft.body, rendered
+
+
+def rendered_size(rendered: Rendered) -> int:
+    return sum(len(each.splice[2]) for each in rendered.values())
+
+
+def _differs(record: HeadRecord, section: Section, markers: Mapping[int, CacheControl]) -> bool:
+    return bool(record.rewrites or record.repairs) or markers != section.markers
+
+
+def _items(record: HeadRecord, markers: Mapping[int, CacheControl]) -> list[Buffer]:
+    return [
+        with_marker(item.json.data, markers[at]) if at in markers else item.json.data
+        for at, item in enumerate(record.sent)
+    ]

@@ -1,0 +1,123 @@
+"""What a rewrite is given: one turn, of which it may change the fresh blocks and no others."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from msgspec.structs import replace
+
+from cachefixd.edits import layout
+from cachefixd.edits.draft import Activity, Draft, InvalidEdit
+from cachefixd.edits.encoding import Source, encode_block
+from cachefixd.journal.records import Edit, TurnRecord
+from cachefixd.prompt.parts import Block, MessagePart, MessageSummary, describe
+from cachefixd.prompt.rawjson import Json, Path, loads, patch
+
+
+@dataclass(frozen=True, slots=True)
+class FreshBlock:
+    index: int
+    part: MessagePart  # as the client sent it
+    message: MessageSummary
+    marked: bool
+
+    @property
+    def role(self) -> str:
+        return self.message.role
+
+
+class TurnEditor:
+    def __init__(
+        self, draft: Draft, number: int, record: TurnRecord, fresh: Collection[int], activity: Activity
+    ) -> None:
+        self.number = number
+        self.record = record
+        self.activity = activity
+        self.prompt = draft.prompt
+        self.caller = draft.caller
+        self.rules = draft.rules
+        self.turn = draft.prompt.turns[number]
+        self._draft = draft
+        self._fresh = fresh
+        self._opened = record
+        self._raws: dict[int, bytes] = {}
+
+    @property
+    def fresh(self) -> Iterator[FreshBlock]:
+        """The blocks that have never been sent, and that no rewrite has dropped."""
+        dropped = {edit.block for edit in self.record.edits if not edit.value}
+        index, marked = 0, self.turn.marked_parts
+        for summary in self.record.sent:
+            for part in summary.parts:
+                if index in self._fresh and index not in dropped:
+                    yield FreshBlock(index, part, summary, index in marked)
+                index += 1
+
+    def value(self, block: FreshBlock) -> Block:
+        """The block as it would be sent now, without its marker."""
+        value: Block = loads(self._raw(block))
+        return value
+
+    def mentions(self, words: str) -> bool:
+        """Whether the turn's bytes hold these plain ASCII words, which is quicker than decoding it."""
+        start = self.prompt.starts[self.number]
+        return self._draft.body.find(words.encode(), start, start + self.turn.size) >= 0
+
+    def record_of(self, number: int) -> TurnRecord:
+        """Of this turn or an earlier one."""
+        return self.record if number == self.number else self._draft.turns[number]
+
+    def locate(self, block: FreshBlock) -> tuple[int, int]:
+        """Its message's index in the client's request, and its own in that message."""
+        within = next(at for at, summary in enumerate(self.record.sent) if summary is block.message)
+        through_turn = sum(len(turn.messages) for turn in self.prompt.turns[: self.number + 1])
+        earlier_parts = sum(len(summary.parts) for summary in self.record.sent[:within])
+        return through_turn - len(self.record.sent) + within, block.index - earlier_parts
+
+    def replace(
+        self, block: FreshBlock, path: Path, value: Any, *, needs: bytes = b"", tokens: int | None = None
+    ) -> None:
+        """Set one value in `block`. The value is stored, so it must not hold what a user or tool wrote."""
+        before, encoded = self._raw(block), Json.of(value)
+        after = patch(before, path, encoded.data)
+        result = loads(after)
+        part = describe(result, block.role)
+        if part.tool_id != block.part.tool_id or (part.type == "text" and not result["text"].strip()):
+            raise InvalidEdit
+        name, saved = self.activity.extension, len(before) - len(after)
+        self._add(Edit(name, block.index, path, encoded, part.digest, saved, needs, tokens=tokens))
+        self._raws[block.index] = after
+
+    def drop(self, block: FreshBlock) -> None:
+        """Only injected context can be dropped. A system message goes with its last block."""
+        if block.part.core:
+            raise InvalidEdit
+        self._add(Edit(self.activity.extension, block.index, (), None, b"", block.part.size))
+
+    def close(self) -> TurnRecord:
+        """The record with the edits, unless they break a rule that the client's turn kept."""
+        if self.record is not self._opened:
+            before, after = (layout.arrange(each, self.turn) for each in (self._opened, self.record))
+            if layout.faults(after) - layout.faults(before):
+                raise InvalidEdit
+        return self.record
+
+    @cached_property
+    def _source(self) -> Source:
+        return self._draft.source(self.number)
+
+    @cached_property
+    def _blocks(self) -> dict[int | None, layout.SentBlock]:
+        return {block.index: block for block in layout.flatten(layout.arrange(self._opened, self.turn))}
+
+    def _raw(self, block: FreshBlock) -> bytes:
+        if block.index not in self._raws:
+            self._raws[block.index] = bytes(encode_block(self._blocks[block.index], self._source))
+        return self._raws[block.index]
+
+    def _add(self, edit: Edit) -> None:
+        if edit.block not in self._fresh:
+            raise InvalidEdit
+        self.record = replace(self.record, edits=(*self.record.edits, edit))
+        self.activity.edited = True

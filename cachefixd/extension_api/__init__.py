@@ -1,0 +1,1 @@
+"""The base classes of extensions and what they are handed. It knows no single extension."""

@@ -1,0 +1,102 @@
+"""What every extension has: a name, options, counters and a state."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Generic, TypeVar
+
+import msgspec
+
+from cachefixd.api.call import Call
+from cachefixd.api.prices import Prices
+from cachefixd.extension_api.reports import State
+from cachefixd.extension_api.variables import Variable
+
+_log = logging.getLogger("cachefixd")
+
+
+class EnabledByDefault(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
+    """The options of an extension that is on by default. Subclass it to add more."""
+
+    enabled: bool = True
+
+
+class DisabledByDefault(EnabledByDefault, kw_only=True, frozen=True):
+    """The options of an extension that is off by default."""
+
+    enabled: bool = False
+
+
+@dataclass(slots=True)
+class ExtensionContext:
+    """What the daemon lends to extensions."""
+
+    state_dir: Path
+    claude_dir: Path
+    prices: "Prices"
+    upstream: str = ""
+    paused: bool = False
+    clock: Callable[[], float] = time.time  # seconds since the epoch
+
+
+OptionsT = TypeVar("OptionsT", bound=EnabledByDefault)
+
+
+class Extension(Generic[OptionsT]):
+    name: ClassVar[str]
+    kind: ClassVar[str]
+    summary: ClassVar[str]
+    options_type: ClassVar[type[EnabledByDefault]]
+    variables: ClassVar[tuple[Variable, ...]] = ()  # where two set one option, the later wins
+    counter_names: ClassVar[tuple[str, ...]] = ()
+    after_disabling: ClassVar[str] = ""  # what `cachefixctl disable` should tell the user
+
+    def __init__(self, options: OptionsT, context: ExtensionContext) -> None:
+        self.options = options  # replaced on reload, so read it at each use
+        self.context = context
+        self.counters: Counter[str] = Counter(dict.fromkeys(self.counter_names, 0))
+        self.actions = 0  # times that it had something to do
+        self.failure: str | None = None
+
+    def configure(self, options: OptionsT) -> None:
+        """Called on every reload, when the context is already up to date."""
+        self.options = options
+
+    @property
+    def state(self) -> State:
+        if not self.options.enabled:
+            return "off"
+        if self.failure:
+            return "failing"
+        return "active" if self.actions else "dormant"
+
+    def log(self, line: str) -> None:
+        _log.info("%s", line)
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Turn a fault into the `failing` state, which lasts until the next clean run."""
+        try:
+            yield
+        except Exception as error:
+            # Only the system's messages are shown: any other may quote the prompt.
+            failure = str(error) if isinstance(error, OSError) else type(error).__name__
+            if failure != self.failure:
+                _log.warning("[%s] failing: %s", self.name, failure)
+            self.failure = failure
+            self.counters["failures"] += 1
+        else:
+            self.failure = None
+
+
+class Observer(Extension[OptionsT]):
+    """Changes nothing. Runs off the event loop, one call at a time, so it may write files."""
+
+    kind = "observer"
+
+    def observe(self, call: Call) -> None:
+        raise NotImplementedError

@@ -1,0 +1,114 @@
+"""The kinds of extension that see requests. What each is handed is all that it can change."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+from cachefixd.api.call import Call
+from cachefixd.api.models import ModelCapabilities
+from cachefixd.drift.notes import PendingNote
+from cachefixd.drift.types import Drift
+from cachefixd.edits.draft import Activity
+from cachefixd.edits.history_editor import HistoryEditor
+from cachefixd.edits.marker_editor import MarkerEditor
+from cachefixd.edits.reasons import Reason
+from cachefixd.edits.turn_editor import TurnEditor
+from cachefixd.extension_api.base import Extension, OptionsT
+from cachefixd.extension_api.exchange import Exchange
+from cachefixd.journal.records import RequestState
+from cachefixd.prompt.head import HeadItem
+from cachefixd.prompt.request import Prompt
+from cachefixd.prompt.turns import Turn
+from cachefixd.proxy.messages import Sender
+
+# Takes a call that an extension made, and the request whose cache entry it renewed, if it did.
+Report = Callable[[Call, RequestState | None], None]
+
+
+class Repair(Extension[OptionsT]):
+    """Keeps what was sent when the client changes it. The pipeline restores; a repair consents and tells."""
+
+    kind = "repair"
+    counter_names = ("repaired", "notes", "note_bytes")
+
+    def notes_for(self, drift: Drift, model: ModelCapabilities) -> list[PendingNote] | None:
+        """What the model must be told, or None for drift of another kind. May raise `LetThrough`."""
+        raise NotImplementedError
+
+
+class Rewrite(Extension[OptionsT]):
+    """Changes content that has never been sent. Each decision is made once and then replayed."""
+
+    kind = "rewrite"
+    # Whether it also sees blocks that the client has changed in mid-history, which are new in that form.
+    revisits: ClassVar[bool] = False
+
+    def may_concern(self, turn: Turn, number: int) -> bool:
+        """A quick no saves opening a page."""
+        return True
+
+    def rewrite(self, editor: TurnEditor) -> None:
+        raise NotImplementedError
+
+
+class HeadRewrite(Rewrite[OptionsT]):
+    """Changes the tools or the system prompt of conversations that begin while it is on.
+
+    Such a conversation keeps the rule for good, and it is applied whenever the client changes either.
+    """
+
+    def may_concern(self, turn: Turn, number: int) -> bool:
+        return False
+
+    def rule(self) -> Any:
+        """The options that `apply` will be given, as JSON."""
+        return True
+
+    def apply(
+        self, slot: int, items: tuple[HeadItem, ...], rule: Any, activity: "Activity"
+    ) -> tuple[HeadItem, ...]:
+        raise NotImplementedError
+
+
+class HistoryRewrite(Rewrite[OptionsT]):
+    """May also edit history, where the request could not be sent otherwise or the user asked for it."""
+
+    reason: ClassVar[Reason]  # what `why` says of the miss that such an edit causes
+
+    def is_slow(self, prompt: Prompt) -> bool:
+        """Whether this request should be decided off the event loop."""
+        return False
+
+    def evict(self, history: HistoryEditor) -> None:
+        raise NotImplementedError
+
+
+class MarkerRule(Extension[OptionsT]):
+    """Touches `cache_control` only. Markers are no part of the prefix, so nothing is replayed."""
+
+    kind = "marker"
+
+    def place(self, markers: MarkerEditor) -> None:
+        raise NotImplementedError
+
+
+class RequestObserver(Extension[OptionsT]):
+    """An observer that is shown whole requests. Runs off the event loop, one call at a time."""
+
+    kind = "observer"
+
+    def on_exchange(self, exchange: Exchange, call: Call) -> None:
+        raise NotImplementedError
+
+
+class BackgroundExtension(Extension[OptionsT]):
+    """Sends requests of its own. They bypass the pipeline, so they are in no conversation's history."""
+
+    kind = "initiator"
+
+    def on_call(self, exchange: Exchange, call: Call) -> None:
+        """Called on the event loop after each of the client's calls, while the extension is on."""
+        raise NotImplementedError
+
+    async def run(self, upstream: Sender, report: Report) -> None:
+        """Runs as long as the daemon does, on or off, and must not raise."""
+        raise NotImplementedError

@@ -1,0 +1,131 @@
+from collections import Counter
+
+from cachefixd.edits.history_editor import HistoryEditor
+from cachefixd.edits.reasons import Reason
+from cachefixd.edits.turn_editor import TurnEditor
+from cachefixd.extension_api.base import ExtensionContext
+from cachefixd.extension_api.kinds import HistoryRewrite
+from cachefixd.extension_api.variables import Variable, limit, switch, unless_zero
+from cachefixd.extensions.image_strip import limits
+from cachefixd.extensions.image_strip.images import RequestImages
+from cachefixd.extensions.image_strip.options import Options
+from cachefixd.extensions.image_strip.passes import Passes, lasting_side
+from cachefixd.extensions.image_strip.processor import ImageProcessor
+from cachefixd.prompt.request import Prompt
+from cachefixd.prompt.turns import Turn
+
+# The counters that the log line names, and its word for each.
+LOGGED = {
+    "images_stripped_keep_last": "keep_last",
+    "resize_succeeded": "resized",
+    "resize_failed": "resize_failed",
+    "images_stripped_pass1": "stripped",
+    "images_dropped_for_size": "evicted",
+    "images_dropped_for_count_cap": "count_capped",
+    "media_types_corrected": "relabelled",
+    "unsupported_format_count": "unsupported",
+    "dimension_probe_fail_count": "corrupt",
+    "too_large_to_decode_count": "too_large",
+}
+# These describe the latest request that had images.
+GAUGES = (
+    "total_images",
+    "count_axis_path",
+    "request_bytes_before",
+    "request_bytes_after",
+    "request_bytes_headroom",
+    "image_bytes_total",
+    "estimated_image_tokens_total",
+)
+
+
+class ImageStrip(HistoryRewrite[Options]):
+    name = "image-strip"
+    summary = "Resizes and evicts images, so that a request stays within the API's limits"
+    variables = (
+        Variable("CACHE_FIX_IMAGE_GUARD", "enabled", switch),
+        Variable("CACHE_FIX_IMAGE_GUARD", "guard", switch),
+        Variable("CACHE_FIX_IMAGE_KEEP_LAST", "enabled", unless_zero, turns_off="guard"),
+        Variable("CACHE_FIX_IMAGE_KEEP_LAST", "keep_last", limit),
+        Variable("CACHE_FIX_IMAGE_MAX_DIM", "enabled", unless_zero, turns_off="guard"),
+        Variable("CACHE_FIX_IMAGE_MAX_DIM", "max_dim", limit),
+        Variable("CACHE_FIX_IMAGE_PRESERVE_DETAIL", "preserve_detail", switch),
+        Variable("CACHE_FIX_IMAGE_REQUEST_SIZE_MAX", "request_size_max", limit),
+        Variable("CACHE_FIX_IMAGE_COUNT_MAX", "count_max", limit),
+    )
+    options_type = Options
+    reason = Reason(
+        "old images were evicted",
+        "Raise image-strip's `keep_last`, or /clear before a limit is reached.",
+        ours=True,
+    )
+    counter_names = (*LOGGED, "resize_attempted", "image_bytes_dropped", *GAUGES)
+
+    def __init__(self, options: Options, context: ExtensionContext) -> None:
+        super().__init__(options, context)
+        self._processor = ImageProcessor(self.counters)
+
+    def is_slow(self, prompt: Prompt) -> bool:
+        """Even where all images are known, this may be the turn that evicts them."""
+        return prompt.chain[-1].images > 0
+
+    def may_concern(self, turn: Turn, number: int) -> bool:
+        return turn.images > 0
+
+    def rewrite(self, editor: TurnEditor) -> None:
+        """What is worth doing to a new image, but not worth a miss."""
+        options, images = self.options, RequestImages(self._processor, editor.prompt.model, lambda _: editor)
+        images.add_turn(editor.number, editor.record, only={block.index for block in editor.fresh})
+        side = lasting_side(options)
+        for picture in images.pictures:
+            if options.preserve_detail and (header := picture.facts.header):
+                size = header.width, header.height
+                if limits.native_size(*size, images.sight, side) != size:
+                    images.shrink(picture, side)
+            if options.guard and picture.facts.mislabelled:
+                images.relabel(picture)
+        self._log_faults(images)
+
+    def evict(self, history: HistoryEditor) -> None:
+        if not history.prompt.chain[-1].images:
+            return
+        images = RequestImages(self._processor, history.prompt.model, history.editor)
+        for number, record in enumerate(history.records):
+            images.add_turn(number, record)
+        if images.offered:
+            Passes(images, history, self.options).run()
+            self._log_faults(images)
+            self._report(images, history)
+
+    def _log_faults(self, images: RequestImages) -> None:
+        """At once, since the API will most likely refuse the request."""
+        if words := _words(images.faults):
+            self.log(f"[image-guard] {words}")
+
+    def _report(self, images: RequestImages, history: HistoryEditor) -> None:
+        pictures, before, after = images.pictures, history.client_size, history.size
+        headroom = self.options.request_size_max - after
+        readings = (
+            images.offered,
+            int(len(pictures) > limits.MANY),
+            before,
+            after,
+            headroom,
+            sum(each.facts.size for each in pictures),
+            sum(images.tokens(each.facts) for each in pictures),
+        )
+        for name, reading in zip(GAUGES, readings, strict=True):
+            self.counters[name] = reading
+        if words := _words(history.counts):
+            history.activity.lines.append(
+                f"[image-guard] {words} req_bytes={_short(before)}->{_short(after)} "
+                f"(headroom={_short(headroom)}) images={images.offered}->{len(pictures)}"
+            )
+
+
+def _words(counts: Counter[str]) -> str:
+    return " ".join(f"{word}={counts[name]}" for name, word in LOGGED.items() if counts[name])
+
+
+def _short(size: int) -> str:
+    return f"{size / (1 << 20):.0f}M" if abs(size) >= 1 << 20 else f"{size / 1024:.0f}K"

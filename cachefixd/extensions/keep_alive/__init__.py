@@ -1,0 +1,33 @@
+from cachefixd.api.call import Call
+from cachefixd.extension_api.base import ExtensionContext
+from cachefixd.extension_api.exchange import Exchange
+from cachefixd.extension_api.kinds import BackgroundExtension, Report
+from cachefixd.extensions.keep_alive.options import Options
+from cachefixd.proxy.messages import Sender
+
+
+class KeepAlive(BackgroundExtension[Options]):
+    name = "keep-alive"
+    summary = "Refreshes an idle conversation's cache while that is likely to pay; API keys only"
+    options_type = Options
+    counter_names = ("pings", "pauses_bridged", "spent_microdollars", "saved_microdollars")
+
+    def __init__(self, options: Options, context: ExtensionContext) -> None:
+        # Here, because whatever reads the settings imports this file.
+        from cachefixd.extensions.keep_alive.scheduler import KeepAliveScheduler
+
+        super().__init__(options, context)
+        self.scheduler = KeepAliveScheduler(self)
+        self._upstream = context.upstream
+
+    def configure(self, options: Options) -> None:
+        super().configure(options)
+        if not options.enabled or self.context.paused or self.context.upstream != self._upstream:
+            self.scheduler.release_all()
+        self._upstream = self.context.upstream
+
+    def on_call(self, exchange: Exchange, call: Call) -> None:
+        self.scheduler.on_call(exchange, call)
+
+    async def run(self, upstream: Sender, report: Report) -> None:
+        await self.scheduler.run(upstream, report)

@@ -1,0 +1,11 @@
+"""The `[extensions.keep-alive]` table of the settings file."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from cachefixd.extension_api.base import DisabledByDefault
+
+
+class Options(DisabledByDefault, kw_only=True, frozen=True):
+    daily_cap_usd: Annotated[float, Meta(ge=0)] = 5.0

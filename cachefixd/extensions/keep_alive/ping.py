@@ -1,0 +1,61 @@
+"""A request that reads a conversation's cached prefix, and asks for no output."""
+
+import time
+from dataclasses import replace
+from typing import Any
+
+import msgspec
+import trio
+
+from cachefixd.accounting.tap import UsageTap
+from cachefixd.api.call import Call
+from cachefixd.prompt.parameters import server_may_clear_results
+from cachefixd.prompt.rawjson import patch
+from cachefixd.proxy.messages import Request, Sender
+
+TIMEOUT_SECONDS = 60
+# These name one request, and a gateway may answer a repeat from its own store.
+_SINGLE_USE = (b"idempotency-key", b"x-client-request-id")
+
+
+def can_ping(fields: dict[str, Any]) -> bool:
+    """`max_tokens: 0` is refused with some parameters, and without them the cache would miss."""
+
+    def setting(name: str) -> dict[str, Any]:
+        return value if isinstance(value := fields.get(name), dict) else {}
+
+    return not (
+        setting("thinking").get("type") == "enabled"
+        or setting("output_config").get("format")
+        or setting("tool_choice").get("type") in ("any", "tool")
+        or server_may_clear_results(fields)  # it might compact or clear on the ping, at the user's cost
+    )
+
+
+def as_ping(request: Request) -> Request:
+    body = patch(patch(request.body, ("max_tokens",), b"0"), ("stream",), b"false")
+    headers = [pair for pair in request.headers if pair[0].lower() not in _SINGLE_USE]
+    return replace(request, headers=headers, body=body)
+
+
+async def send_ping(upstream: Sender, ping: Request, like: Call) -> Call:
+    """Raises UpstreamError or trio.TooSlowError, after which it may or may not have been billed."""
+    started = time.time()
+    with trio.fail_after(TIMEOUT_SECONDS):
+        async with upstream.send(ping) as response:
+            answered, tap = time.time(), UsageTap(response.headers)
+            async for chunk in response.body:
+                tap.feed(chunk)
+    reading = tap.finish()
+    return msgspec.structs.replace(
+        like,
+        thread="keep-alive",
+        started=started,
+        seconds_to_headers=max(answered - started, 0),
+        status=response.status,
+        response_headers={
+            name.decode("latin-1").lower(): value.decode("latin-1") for name, value in response.headers
+        },
+        served_model=reading.model,
+        usage=reading.usage,
+    )

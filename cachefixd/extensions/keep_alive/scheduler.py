@@ -1,0 +1,216 @@
+"""Which conversations are kept warm, when each is pinged, and when it is given up."""
+
+import time
+from collections.abc import Callable
+
+import trio
+
+from cachefixd.accounting.budget import DailyBudget, Reservation
+from cachefixd.accounting.pause_history import PauseHistory
+from cachefixd.accounting.ping_policy import MARGIN_SECONDS, expected_saving
+from cachefixd.api.call import Call
+from cachefixd.api.prices import MILLION, Rates
+from cachefixd.api.usage import Usage
+from cachefixd.base.errors import UserError
+from cachefixd.extension_api.exchange import Exchange
+from cachefixd.extension_api.kinds import BackgroundExtension, Report
+from cachefixd.extensions.keep_alive.clients import find_client
+from cachefixd.extensions.keep_alive.options import Options
+from cachefixd.extensions.keep_alive.ping import as_ping, send_ping
+from cachefixd.extensions.keep_alive.session import WarmSession, has_api_key
+from cachefixd.proxy.messages import Request, Sender, UpstreamError
+
+MAX_SESSIONS = 16
+MAX_HELD_BYTES = 64 << 20
+# The loop's clock stands still in a suspend, so a wait looks at the wall clock this often.
+LOOK_SECONDS = 20
+# With less than this left, a ping might arrive after the entry has gone.
+LAST_CALL_SECONDS = 10
+# After this many, the upstream is taken not to honour pings, as a gateway with several accounts may not.
+MISSES_IN_A_ROW = 3
+
+
+class GiveUp(Exception):
+    """Its argument names the counter."""
+
+
+class KeepAliveScheduler:
+    def __init__(self, extension: BackgroundExtension[Options]) -> None:
+        self.find_client = find_client
+        self.sessions: dict[str, WarmSession] = {}  # by session, the oldest first
+        self._extension, self._context = extension, extension.context
+        self._pause_history, self._budget = (
+            PauseHistory(self._context.state_dir),
+            DailyBudget(self._context.state_dir),
+        )
+        self._start: Callable[[WarmSession], None] | None = None
+        self._reset_at = 0.0
+        self._missed = 0
+
+    async def run(self, upstream: Sender, report: Report) -> None:
+        self._upstream, self._report = upstream, report
+        async with trio.open_nursery() as nursery:
+            self._start = lambda warm: nursery.start_soon(self._keep, warm)
+            try:
+                await trio.sleep_forever()
+            finally:
+                self._start = None
+
+    def release_all(self) -> None:
+        """Calls that are still in flight will not be held either."""
+        self._reset_at, self._missed = time.time(), 0
+        for warm in self.sessions.values():
+            warm.release()
+
+    def on_call(self, exchange: Exchange, call: Call) -> None:
+        plan, usage = exchange.standing, call.usage
+        session = call.session_id or call.conversation or ""
+        before = self.sessions.get(session)
+        if plan and usage:
+            self._credit(call, usage, plan.state.request.head)
+        if before and exchange.caller.request_class == "compaction" and not call.agent_id and usage:
+            before.release()
+        if call.thread != "main" or not (plan and usage) or (before and before.call.started > call.started):
+            return
+        if before:
+            self.sessions.pop(session).release()
+        if not has_api_key(exchange, call):
+            self._extension.counters["calls_without_api_key"] += 1
+        elif self._start and not self._context.paused and call.started >= self._reset_at:
+            warm = self.sessions[session] = WarmSession.after(exchange, plan, call, usage)
+            if before and before.endpoints == warm.endpoints:
+                warm.client = before.client
+            self._make_room()
+            self._start(warm)
+
+    def _credit(self, call: Call, usage: Usage, head: bytes) -> None:
+        """Side questions and compaction read the conversation's entry too, and so refresh it."""
+        for warm in self.sessions.values():
+            if call.model != warm.call.model:
+                continue
+            if call.conversation != warm.call.conversation:
+                if head == warm.state.request.head:
+                    warm.head_used = call.started
+                continue
+            rates = warm.rates(self._context.prices)
+            if rates and (saved := warm.saved_by(call.started, usage, rates)):
+                self._extension.counters.update(pauses_bridged=1, saved_microdollars=round(saved * MILLION))
+            if usage.cache_read >= warm.tokens:
+                warm.used, warm.pings = max(warm.used, call.started), 0
+                warm.refreshed = max(warm.refreshed, call.started)
+
+    def _make_room(self) -> None:
+        if len(self.sessions) > MAX_SESSIONS:
+            oldest_idle = min(self.sessions, key=lambda session: self.sessions[session].request is not None)
+            self._give_up(self.sessions.pop(oldest_idle), "memory")
+        held = 0
+        for warm in reversed(self.sessions.values()):
+            held += len(warm.request.body) if warm.request else 0
+            if held > MAX_HELD_BYTES:
+                self._give_up(warm, "memory")
+
+    def _give_up(self, warm: WarmSession, reason: str) -> None:
+        if warm.request:
+            self._extension.counters[f"stopped_{reason}"] += 1
+        warm.release()
+
+    async def _keep(self, warm: WarmSession) -> None:
+        with self._extension.guarded():
+            try:
+                await self._identify(warm)
+                while await self._wait(warm):
+                    await self._refresh(warm)
+            except GiveUp as reason:
+                self._give_up(warm, str(reason))
+            finally:
+                warm.release()
+
+    async def _identify(self, warm: WarmSession) -> None:
+        """Now, while the connection is open. A process has one main conversation: `/clear` ends the last."""
+        if warm.endpoints and not warm.client:
+            warm.client = await trio.to_thread.run_sync(self.find_client, warm.endpoints)
+        if not warm.client:
+            raise GiveUp("client_unknown")
+        same = [each for each in self.sessions.values() if each.client == warm.client]
+        for older in sorted(same, key=lambda each: each.call.started)[:-1]:
+            self._give_up(older, "replaced")
+        if not warm.pingable:
+            raise GiveUp("not_pingable")
+
+    async def _wait(self, warm: WarmSession) -> bool:
+        """Until a ping is due. False if none is wanted any more."""
+        with trio.CancelScope() as warm.waiting:
+            while warm.request:
+                if not (warm.client and warm.client.is_there()):
+                    raise GiveUp("client_gone")
+                if (left := _seconds_left(warm)) <= MARGIN_SECONDS:
+                    return True
+                await trio.sleep(min(left - MARGIN_SECONDS + 0.01, LOOK_SECONDS))
+        return False
+
+    async def _refresh(self, warm: WarmSession) -> None:
+        if not (rates := warm.rates(self._context.prices)):
+            raise GiveUp("unpriced")
+        if self._missed >= MISSES_IN_A_ROW:
+            raise GiveUp("pings_keep_missing")
+        ping, reservation = await trio.to_thread.run_sync(self._prepare, warm, rates)
+        cost: float | None = 0
+        try:
+            # Nothing is awaited from this look to the sending, so the settings cannot change between them.
+            if ping and warm.request and _seconds_left(warm) <= MARGIN_SECONDS:
+                cost = None
+                self._extension.actions += 1
+                self._extension.counters["pings"] += 1
+                call = await send_ping(self._upstream, ping, warm.call)
+                cost = rates.cost(call.usage) if call.usage else None if call.status == 200 else 0
+                self._report(call, warm.state if call.usage and _is_hit(call.usage) else None)
+                self._judge(warm, call)
+        except (UpstreamError, trio.TooSlowError) as error:
+            raise self._failure(warm, "ping_failed", str(error) or "no answer in time") from None
+        finally:
+            # Where we never learn what was billed, a read is likeliest, and the cap keeps the whole deposit.
+            spent = warm.stakes(rates).ping if cost is None else cost
+            self._extension.counters["spent_microdollars"] += round(spent * MILLION)
+            if cost is not None:
+                await trio.to_thread.run_sync(self._budget.settle, reservation, cost)
+
+    def _prepare(self, warm: WarmSession, rates: Rates) -> tuple[Request | None, Reservation]:
+        """Blocks. The cap must have room for the ping at its dearest."""
+        try:
+            pauses = self._pause_history.pauses()
+        except UserError as error:
+            raise OSError(str(error)) from error
+        if expected_saving(warm.stakes(rates), time.time() - warm.used, warm.pings, pauses) <= 0:
+            raise GiveUp("not_worth_it")
+        ping = as_ping(request) if (request := warm.request) else None
+        reservation = self._budget.reserve(warm.dearest_ping(rates), self._extension.options.daily_cap_usd)
+        if not reservation:
+            raise GiveUp("daily_cap")
+        return ping, reservation
+
+    def _judge(self, warm: WarmSession, call: Call) -> None:
+        if not (usage := call.usage):
+            raise self._failure(warm, "ping_failed", f"status {call.status}, and no usage")
+        if not _is_hit(usage):
+            self._missed += 1
+            counts = f"read {usage.cache_read}, wrote {usage.cache_write}, output {usage.output}"
+            raise self._failure(warm, "ping_missed", counts)
+        self._missed = 0
+        warm.pings += 1
+        warm.refreshed = max(warm.refreshed, call.started)
+
+    def _failure(self, warm: WarmSession, reason: str, detail: str) -> GiveUp:
+        self._extension.log(f"[keep-alive] gave up on conversation {warm.call.conversation}: {detail}")
+        return GiveUp(reason)
+
+
+def _is_hit(usage: Usage) -> bool:
+    return usage.cache_read > 0 and not usage.cache_write and usage.output <= 1
+
+
+def _seconds_left(warm: WarmSession) -> float:
+    """Gives up after a suspend that outlasted the entry, and when the clock was set back."""
+    left = warm.expires - time.time()
+    if not LAST_CALL_SECONDS < left <= warm.lifetime + LAST_CALL_SECONDS:
+        raise GiveUp("expired")
+    return left

@@ -1,0 +1,147 @@
+"""Warns, once for each threshold in each window, as a subscription's quota runs out."""
+
+import hashlib
+import time
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from cachefixd.api.call import Call
+from cachefixd.api.quota import REFUSED, Alert, Quota, Window, percent, read_quota, text
+from cachefixd.base.errors import UserError
+from cachefixd.base.jsonl import append_row, timestamp
+from cachefixd.extension_api.base import DisabledByDefault, ExtensionContext, Observer
+from cachefixd.extension_api.variables import Variable, switch
+from cachefixd.extensions.overage_warning.projection import Projection
+
+# An empty file for each warning given: creating one is atomic, so two daemons cannot both warn.
+MARKS_FOLDER = "warned-v1"
+MAX_MARKS = 200
+FIVE_HOURS = 5 * 3600
+
+
+class Options(DisabledByDefault, kw_only=True, frozen=True):
+    quiet: bool = False
+    dir: str | None = None
+
+
+class OverageWarning(Observer[Options]):
+    name = "overage-warning"
+    summary = "Warns when quota passes a threshold or runs out"
+    variables = (
+        Variable("CACHE_FIX_OVERAGE_WARNING", "enabled", switch),
+        Variable("CACHE_FIX_OVERAGE_WARNING_QUIET", "quiet", switch),
+        Variable("CACHE_FIX_OVERAGE_WARNING_DIR", "dir"),
+    )
+    options_type = Options
+    counter_names = ("warnings",)
+
+    def __init__(self, options: Options, context: ExtensionContext) -> None:
+        super().__init__(options, context)
+        # These keep "once" true while the disk is full.
+        self._logged: deque[str] = deque(maxlen=MAX_MARKS)
+        self._written: deque[str] = deque(maxlen=MAX_MARKS)
+
+    def observe(self, call: Call) -> None:
+        if quota := read_quota(call):
+            for alert in quota.alerts():
+                key = _key(quota, alert)
+                if key not in self._written and self._claim(key):
+                    self._warn(key, call, quota, alert)
+
+    def _claim(self, key: str) -> bool:
+        marks = self.context.state_dir / MARKS_FOLDER
+        with suppress(OSError):  # better to warn again after a restart than not at all
+            self.context.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+            marks.mkdir(mode=0o700, exist_ok=True)
+            try:
+                (marks / key).touch(0o600, exist_ok=False)
+            except FileExistsError:
+                return False
+            others = (path for path in marks.iterdir() if path.name != key)
+            for path in sorted(others, key=lambda path: path.stat().st_mtime)[:-MAX_MARKS]:
+                path.unlink()
+        return True
+
+    def _warn(self, key: str, call: Call, quota: Quota, alert: Alert) -> None:
+        now = time.time()
+        row = _row(now, call, quota, alert, self._project(quota))
+        if key not in self._logged:
+            self._logged.append(key)
+            self.counters["warnings"] += 1
+            self.actions += 1
+            if not self.options.quiet:
+                self.log(f"[{self.name}] {timestamp(now, 'seconds')} {_line(row, alert)}")
+        folder = self.context.claude_dir / Path(self.options.dir or "").expanduser()
+        try:
+            append_row(folder / "overage-warnings.jsonl", row)
+        except OSError:
+            with suppress(OSError):  # so that the next call tries again
+                (self.context.state_dir / MARKS_FOLDER / key).unlink()
+            raise
+        self._written.append(key)
+
+    def _project(self, quota: Quota) -> Projection:
+        # Every command that reads the settings imports this file, and few need SQLite.
+        from cachefixd.accounting.calls import calls_since
+        from cachefixd.extensions.overage_warning.projection import LOOKBACK_SECONDS, Projection, project
+
+        try:
+            recent = calls_since(self.context.state_dir, quota.seen_at - LOOKBACK_SECONDS)
+            return project(recent, quota, self.context.prices)
+        except UserError:
+            return Projection()
+
+
+def _key(quota: Quota, alert: Alert) -> str:
+    # Readers let a warning lapse with its five-hour window, so a seven-day one is renewed in each.
+    period = (quota.five_hour or Window()).resets_at or alert.resets_at or quota.seen_at // FIVE_HOURS
+    identity = (quota.account, alert.window, alert.status in REFUSED, alert.threshold, period)
+    return hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
+
+
+def _row(now: float, call: Call, quota: Quota, alert: Alert, projection: Projection) -> dict[str, Any]:
+    five_hour, seven_day = quota.five_hour or Window(), quota.seven_day or Window()
+    return {
+        "ts": timestamp(now),
+        "trigger": {
+            "status": alert.status,
+            "surpassed_threshold": alert.threshold,
+            "overage_status": quota.overage_status or "unknown",
+            "upgrade_paths": (text(call, "upgrade-paths") or "").replace(",", " ").split(),
+        },
+        "snapshot": {
+            "q5h_pct": None if five_hour.utilization is None else percent(five_hour.utilization),
+            "q7d_pct": None if seven_day.utilization is None else percent(seven_day.utilization),
+            "q5h_resets_at": five_hour.resets_at,
+        },
+        "projection": projection,
+    }
+
+
+def _line(row: dict[str, Any], alert: Alert) -> str:
+    five_hour, seven_day = (row["snapshot"][key] for key in ("q5h_pct", "q7d_pct"))
+    used = " ".join(
+        f"{label}={'n/a' if share is None else f'{share}%'}"
+        for label, share in (("Q5h", five_hour), ("Q7d", seven_day))
+    )
+    upgrades = ", ".join(path for path in row["trigger"]["upgrade_paths"] if path.isprintable()) or "(none)"
+    outlook = _outlook(alert, row["projection"])
+    return f"{used} (surpassed {alert.threshold:g}) — {outlook}. Upgrade paths: {upgrades}."
+
+
+def _outlook(alert: Alert, projection: Projection) -> str:
+    if alert.status in REFUSED:
+        pace = alert.message + (
+            f", resets {timestamp(alert.resets_at, 'seconds')}" if alert.resets_at else ""
+        )
+    elif projection.tokens_per_min is None:
+        pace = "projection unavailable (warming up)"
+    elif projection.min_to_100 is None:
+        pace = "not on course for 100% before the reset"
+    else:
+        pace = f"projected 100% in ~{projection.min_to_100} min"
+    if (burn := projection.cost_per_hr_usd_coarse) is None:
+        return pace
+    return f"{pace}, estimated continued burn ≈ ${burn:.2f}/hr at API rates (coarse)"

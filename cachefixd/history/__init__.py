@@ -1,1 +1,0 @@
-"""What was sent: conversations, their journal, and the pipeline that replays and extends them."""

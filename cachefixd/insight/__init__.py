@@ -1,1 +1,0 @@
-"""Why the cache missed and what the extensions saved, from plans and real usage. Kept in memory only."""

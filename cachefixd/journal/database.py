@@ -1,0 +1,260 @@
+"""The journal: one SQLite row per request, holding what differs from the request that it extends."""
+
+import logging
+import sqlite3
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from cachefixd.journal.records import HeadRecord, RequestRecord, RequestState, Stored, TurnRecord
+from cachefixd.prompt.rawjson import Json, digest
+from cachefixd.storage import sqlite
+from cachefixd.storage.store import Store
+
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS requests (
+    id INTEGER PRIMARY KEY, conversation TEXT NOT NULL, parent INTEGER,
+    key BLOB, caller TEXT NOT NULL, node BLOB NOT NULL, delta BLOB NOT NULL);
+CREATE INDEX IF NOT EXISTS requests_by_key ON requests (key, caller);
+CREATE TABLE IF NOT EXISTS conversations (
+    id TEXT PRIMARY KEY, used REAL NOT NULL, latest INTEGER) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS clock (id INTEGER PRIMARY KEY, swept REAL NOT NULL);
+CREATE TABLE IF NOT EXISTS texts (digest BLOB PRIMARY KEY, data BLOB NOT NULL);
+CREATE TABLE IF NOT EXISTS uses (
+    conversation TEXT, digest BLOB, PRIMARY KEY (conversation, digest)) WITHOUT ROWID
+"""
+
+# Values this long are stored once, whatever holds them: tools, system prompts, resized images.
+SHARED_BYTES = 256
+# Of the requests with one key, such as all jobs with one prompt, only the newest are candidates.
+CANDIDATES = 64
+# A machine may be off for weeks. A longer gap between two sweeps is more likely a clock that is wrong.
+BELIEVED_GAP_SECONDS = 90 * 24 * 3600
+
+_FORGET = "UPDATE requests SET key = NULL WHERE id = ?"
+_FORGET_ALL = "UPDATE requests SET key = NULL WHERE conversation = ?"
+# A row that raises one of these is at fault by itself, and the rest of the file is sound.
+_UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError)
+
+T = TypeVar("T")
+
+_log = logging.getLogger("cachefixd")
+
+
+class JournalFault(Exception):
+    """The journal could not do it. `Journal.fault` says why."""
+
+
+class Delta(Stored, frozen=True):
+    turns: dict[int, TurnRecord]
+    tools: HeadRecord | None = None
+    system: HeadRecord | None = None
+
+
+class Journal:
+    """Every method blocks, for a bounded time, and may be called from any thread."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self.path = state_dir / "journal.sqlite3"
+        self.fault: str | None = None  # lasts until a request is stored
+        self._store = Store(self.path, [SCHEMA], "secure_delete = ON")
+
+    @property
+    def set_aside(self) -> Path | None:
+        return self._store.set_aside
+
+    def newest_id(self) -> int:
+        return self._select("SELECT coalesce(max(id), 0) FROM requests", (), int)[0]
+
+    def known(self, keys: Sequence[bytes]) -> set[bytes]:
+        query = f"SELECT DISTINCT key FROM requests WHERE key IN ({','.join('?' * len(keys))})"
+        return set(self._select(query, keys, bytes))
+
+    def requests(self, key: bytes, caller: str) -> list[RequestRecord]:
+        query = "SELECT node FROM requests WHERE key = ? ORDER BY caller = ? DESC, id DESC LIMIT ?"
+        return self._select(query, (key, caller, CANDIDATES), _decode_request)
+
+    def latest(self, limit: int) -> list[RequestRecord]:
+        """The last request of each conversation, the most recent first."""
+        query = """
+            SELECT node FROM conversations c JOIN requests r ON r.id = c.latest
+            ORDER BY c.used DESC, c.latest DESC LIMIT ?"""
+        return self._select(query, (limit,), _decode_request)
+
+    def load(self, request: RequestRecord) -> RequestState:
+        with self._noting_faults():
+            try:
+                return self._store.read(lambda db: _load(db, request))
+            except _UNDECODABLE:
+                _log.warning(
+                    "[journal] conversation %s cannot be read, and begins anew", request.conversation
+                )
+                self._store.write(lambda db: db.execute(_FORGET_ALL, (request.conversation,)).close())
+                raise JournalFault from None
+
+    def store(self, state: RequestState) -> None:
+        """Store a request or, if it is stored, what has since been learnt about it."""
+        given_up = False
+
+        def write(db: sqlite3.Connection) -> None:
+            added = _store(db, state)
+            db.commit()
+            if added and given_up:  # the disk stalled, and the request went without these edits
+                db.execute(_FORGET, (state.request.id,))
+
+        try:
+            with self._noting_faults():
+                self._store.write(write)
+        except JournalFault:
+            given_up = True
+            raise
+        state.stored, state.parent, self.fault = True, None, None
+
+    def forget(self, request: RequestRecord) -> None:
+        """No later request will match it. The row stays, for one in flight may descend from it."""
+        with self._noting_faults():
+            self._store.write(lambda db: db.execute(_FORGET, (request.id,)).close())
+
+    def sweep(self, now: float, keep_seconds: float) -> None:
+        with self._noting_faults():
+            self._store.write(lambda db: _sweep(db, now, keep_seconds))
+
+    def close(self) -> None:
+        self._store.close()
+
+    def _select(self, query: str, values: Sequence[object], decode: Callable[[Any], T]) -> list[T]:
+        with self._noting_faults():
+            rows = self._store.read(lambda db: db.execute(query, values).fetchall())
+        decoded = []
+        for (value,) in rows:
+            try:
+                decoded.append(decode(value))
+            except _UNDECODABLE:
+                _log.warning("[journal] a stored request cannot be read, and is passed over")
+        return decoded
+
+    @contextmanager
+    def _noting_faults(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite.FAULTS as error:
+            fault = f"the journal {self.path} cannot be used: {error}"
+            if sqlite.is_damage(error) and self.set_aside:
+                fault += f". It is kept as {self.set_aside.name}, and a new one is begun"
+            if fault != self.fault:
+                _log.warning("[journal] new edits are paused: %s", fault)
+            self.fault = fault
+            raise JournalFault from error
+
+
+def _load(db: sqlite3.Connection, request: RequestRecord) -> RequestState:
+    query = """
+        WITH RECURSIVE path(parent, delta, distance) AS (
+            SELECT parent, delta, 0 FROM requests WHERE id = ?
+            UNION ALL
+            SELECT r.parent, r.delta, distance + 1 FROM requests r JOIN path ON r.id = path.parent)
+        SELECT delta FROM path ORDER BY distance DESC"""
+    texts: dict[bytes, Json] = {}
+
+    def resolve(_: type, value: bytes) -> Json:
+        if value[:1] != b"\0":
+            return Json(value)
+        if value not in texts:
+            row = db.execute("SELECT data FROM texts WHERE digest = ?", (value[1:],)).fetchone()
+            if not row or digest(row[0]) != value[1:]:
+                raise sqlite.Damaged("a stored text does not match its digest")
+            texts[value] = Json(row[0])
+        return texts[value]
+
+    db.execute("BEGIN")  # what another daemon sweeps meanwhile must not look like damage
+    if not (deltas := db.execute(query, (request.id,)).fetchall()):
+        raise JournalFault
+    decode = msgspec.msgpack.Decoder(Delta, dec_hook=resolve).decode
+    tools = system = None
+    turns: dict[int, TurnRecord] = {}
+    for (encoded,) in deltas:
+        delta = decode(encoded)
+        tools, system = delta.tools or tools, delta.system or system
+        turns |= delta.turns
+    if not tools or not system or len(turns) != request.depth + 1:
+        raise sqlite.Damaged("a request's ancestors are missing")
+    return RequestState(request, tools, system, [turns[number] for number in range(len(turns))], stored=True)
+
+
+def _store(db: sqlite3.Connection, state: RequestState) -> bool:
+    """Whether the request was new."""
+    request, texts = state.request, {}
+
+    def share(value: Json) -> bytes:
+        if len(value.data) < SHARED_BYTES:
+            return value.data
+        texts[key := digest(value.data)] = value.data
+        return b"\0" + key
+
+    row = (_encode_request(request), request.id)
+    if new := not db.execute("UPDATE requests SET node = ? WHERE id = ?", row).rowcount:
+        parent = _stored_ancestor(db, state)
+        delta = msgspec.msgpack.encode(_difference(state, parent), enc_hook=share)
+        db.execute(
+            "INSERT INTO requests (node, id, conversation, parent, key, caller, delta)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?)",
+            (*row, request.conversation, parent and parent.request.id, request.key, request.caller, delta),
+        )
+        db.executemany("INSERT OR IGNORE INTO texts VALUES (?, ?)", texts.items())
+        db.executemany(
+            "INSERT OR IGNORE INTO uses VALUES (?, ?)", ((request.conversation, key) for key in texts)
+        )
+    # Never before the last sweep: a clock that is behind would make it look idle once it is put right.
+    db.execute(
+        "REPLACE INTO conversations VALUES (?, max(?, coalesce((SELECT swept FROM clock), 0)), ?)",
+        (request.conversation, request.used, request.id),
+    )
+    return new
+
+
+def _sweep(db: sqlite3.Connection, now: float, keep_seconds: float) -> None:
+    db.execute("BEGIN IMMEDIATE")
+    query = "SELECT coalesce((SELECT swept FROM clock), (SELECT max(used) FROM conversations), ?)"
+    gap = now - db.execute(query, (now,)).fetchone()[0]
+    jump = 0 if 0 <= gap <= BELIEVED_GAP_SECONDS else gap  # every conversation is moved along with it
+    db.execute(
+        "UPDATE conversations SET used = min(used + :jump, :now) WHERE :jump OR used > :now",
+        {"jump": jump, "now": now},
+    )
+    db.execute("REPLACE INTO clock VALUES (1, ?)", (now,))
+    if db.execute("DELETE FROM conversations WHERE used < ?", (now - keep_seconds,)).rowcount:
+        for table in ("requests", "uses"):
+            db.execute(f"DELETE FROM {table} WHERE conversation NOT IN (SELECT id FROM conversations)")
+        db.execute("DELETE FROM texts WHERE digest NOT IN (SELECT digest FROM uses)")
+        db.commit()
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def _inline(value: Any) -> bytes:
+    data: bytes = value.data
+    return data
+
+
+_encode_request = msgspec.msgpack.Encoder(enc_hook=_inline).encode
+_decode_request = msgspec.msgpack.Decoder(RequestRecord, dec_hook=lambda _, value: Json(value)).decode
+
+
+def _stored_ancestor(db: sqlite3.Connection, state: RequestState) -> RequestState | None:
+    parent = state.parent
+    # It may have been swept, or set aside with a damaged file, while it was in memory.
+    found = parent and db.execute("SELECT 1 FROM requests WHERE id = ?", (parent.request.id,)).fetchone()
+    return parent if found else None
+
+
+def _difference(state: RequestState, parent: RequestState | None) -> Delta:
+    if parent is None:
+        return Delta(dict(enumerate(state.turns)), state.tools, state.system)
+    old = parent.turns
+    return Delta(
+        {n: record for n, record in enumerate(state.turns) if n >= len(old) or record is not old[n]},
+        None if state.tools is parent.tools else state.tools,
+        None if state.system is parent.system else state.system,
+    )

@@ -1,0 +1,131 @@
+"""What is remembered of a request. These types are the journal's format: add fields at the end only."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from cachefixd.prompt.head import HeadItem
+from cachefixd.prompt.markers import Place
+from cachefixd.prompt.parts import MessagePart, MessageSummary
+from cachefixd.prompt.rawjson import Json, Path
+from cachefixd.prompt.turns import Turn
+
+
+class Stored(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    pass
+
+
+class Edit(Stored, frozen=True):
+    """One value set in one block, or the block dropped."""
+
+    extension: str
+    block: int  # counted over the parts of `TurnRecord.sent`
+    path: Path
+    value: Json | None  # None drops the block
+    result: bytes  # the block's digest afterwards
+    saved: int  # bytes
+    needs: bytes = b""  # the core of an earlier block that it refers to
+    source: int | None = None  # for a repair's edit: the slot whose restoring calls for it
+    tokens: int | None = None  # saved, where they do not follow from the bytes, as with images
+
+
+class Note(Stored, frozen=True):
+    """A block appended to a turn, telling of a change in the slot `source`, which stays as it was."""
+
+    extension: str
+    source: int
+    role: str
+    type: str
+    block: Json
+    beta: str = ""
+    tool: str = ""
+
+
+class TurnRecord(Stored, frozen=True):
+    seen: bytes  # `Turn.seen` of the client's latest version
+    sent: tuple[MessageSummary, ...]  # the messages that we send after the reply, before edits and notes
+    edits: tuple[Edit, ...] = ()
+    notes: tuple[Note, ...] = ()
+    repairs: tuple[str, ...] = ()  # why `sent` is not the client's latest version
+    view: tuple[MessageSummary, ...] | None = None  # that version, where it is not `sent`
+    coupled_through: int = (
+        0  # the last turn that holds context which the client has moved to or from this one
+    )
+    thinking_dropped_by: str = ""  # the extension whose edit of an earlier turn unbound this reply's thinking
+
+    @classmethod
+    def of(cls, turn: Turn) -> "TurnRecord":
+        return cls(turn.seen, turn.summaries)
+
+    @property
+    def plain(self) -> bool:
+        return not (self.edits or self.notes or self.repairs or self.thinking_dropped_by)
+
+    @property
+    def latest(self) -> tuple[MessageSummary, ...]:
+        return self.sent if self.view is None else self.view
+
+    @property
+    def parts(self) -> list[MessagePart]:
+        return [part for summary in self.sent for part in summary.parts]
+
+
+class HeadRecord(Stored, frozen=True):
+    """The tool list, or the system prompt."""
+
+    seen: bytes  # `Section.seen` of the client's latest version
+    sent: tuple[HeadItem, ...]
+    rewrites: tuple[str, ...] = ()  # those that changed the client's latest version
+    repairs: tuple[str, ...] = ()
+    view: tuple[HeadItem, ...] | None = None  # the client's latest version, rewritten, where it is not `sent`
+
+    @property
+    def latest(self) -> tuple[HeadItem, ...]:
+        return self.sent if self.view is None else self.view
+
+
+class RequestRecord(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True):
+    """What it takes to recognise a request, and all else about it that is small."""
+
+    id: int  # a later request has a greater one
+    conversation: str
+    used: float
+    model: str
+    caller: str
+    account: str = ""  # see `accounts`; empty in a record from format 1
+    depth: int
+    key: bytes
+    authored: bytes  # `Chain.authored` before the last turn
+    tail: tuple[bytes, ...]  # the cores of the last turn
+    whole: bytes
+    head: bytes
+    has_tools: bool = False
+    proof: tuple[int, str] | None = None  # the latest signature or tool-use id, and its turn
+    answers: tuple[str, ...] = ()  # proofs in the replies that it got
+    entries: tuple[Place, ...] = ()  # the last markers of the previous turn's request and of this one
+    rules: dict[str, Json] = {}  # rewrites that the conversation began with, and their options then
+    fingerprint: str = ""
+    fingerprint_pinned_by: str = ""
+    decided: tuple[str, ...] = ()  # extensions that made an edit at this depth
+    editors: tuple[str, ...] = ()  # extensions whose edits it carries
+    resting: tuple[str, ...] = ()
+    settings: dict[str, int] = {}  # parameters outside the prompt that the cache depends on
+    details: int = 0  # `Chain.details`
+    cached: int = 0  # the tokens that the last answered request on this path left in the cache
+    cached_at: float = 0  # when that one was sent, or the entry was last refreshed
+    ttl: str = "5m"
+
+
+@dataclass(slots=True, eq=False)
+class RequestState:
+    """A request with all that was decided on the way to it. Records are shared with its ancestors.
+
+    Only `RequestIndex` and its journal change one.
+    """
+
+    request: RequestRecord
+    tools: HeadRecord
+    system: HeadRecord
+    turns: list[TurnRecord]
+    stored: bool = False
+    parent: "RequestState | None" = None  # its nearest stored ancestor, until it is stored itself

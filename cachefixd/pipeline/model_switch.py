@@ -1,0 +1,54 @@
+"""Each model has its own cache and its own abilities, so a switch may leave edits out and find them again."""
+
+from typing import NamedTuple
+
+from cachefixd.drift.types import Unrepairable
+from cachefixd.edits import reasons
+from cachefixd.journal.matching import Match
+from cachefixd.journal.records import RequestState, TurnRecord
+from cachefixd.pipeline.rewrite import adopt
+from cachefixd.prompt.request import TOOLS, Prompt
+
+
+class BaseRequest(NamedTuple):
+    parent: RequestState
+    borrowed: list[TurnRecord]  # later turns, which went to another model: their rewrites, but no repairs
+    refusal: Unrepairable | None
+    new_model: bool = False  # it has no cache of this conversation for a repair to keep
+
+
+def choose(match: Match, prompt: Prompt) -> BaseRequest:
+    latest, own = match
+    if own and own.request.depth >= latest.request.depth:
+        return BaseRequest(own, [], None)
+    refusal = _unacceptable(latest, prompt)
+    if own is None or (refusal is None and _continues(latest, own)):
+        return BaseRequest(latest, [], refusal, new_model=own is None)
+    numbers = range(own.request.depth + 1, latest.request.depth + 1)
+    return BaseRequest(own, [adopt(latest.turns[n], prompt.turns[n], TOOLS)[0] for n in numbers], None)
+
+
+def _unacceptable(state: RequestState, prompt: Prompt) -> Unrepairable | None:
+    model = prompt.capabilities
+    sources = [
+        note.source
+        for record in state.turns
+        for note in record.notes
+        if note.role == "system" and not (model.tool_changes if note.tool else model.system_messages)
+    ]
+    if not model.system_messages:
+        sources += (
+            number
+            for number, (record, turn) in enumerate(zip(state.turns, prompt.turns, strict=False))
+            if (record.repairs or record.seen != turn.seen)
+            and any(summary.role == "system" for summary in record.sent)
+        )
+    return Unrepairable(min(sources), reasons.MODEL) if sources else None
+
+
+def _continues(later: RequestState, earlier: RequestState) -> bool:
+    """Whether `later` began with all that `earlier` sent."""
+    return (later.tools.sent, later.system.sent) == (earlier.tools.sent, earlier.system.sent) and all(
+        (a.sent, a.edits, a.notes, a.thinking_dropped_by) == (b.sent, b.edits, b.notes, b.thinking_dropped_by)
+        for a, b in zip(later.turns, earlier.turns, strict=False)
+    )

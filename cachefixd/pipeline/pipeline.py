@@ -1,0 +1,214 @@
+"""Reads a request and decides what to send for it, on the event loop when that is quick.
+
+`planner` makes the decisions. `delivery` commits and sends them.
+"""
+
+import logging
+import traceback
+from collections import Counter
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from typing import TypeVar
+
+import trio
+
+from cachefixd.base.lru import LruCache
+from cachefixd.edits import reasons
+from cachefixd.edits.plan import Incoming, Plan
+from cachefixd.edits.reasons import Reason
+from cachefixd.edits.render import Rendered, rendered_size
+from cachefixd.extension_api.active import ActiveExtensions
+from cachefixd.extension_api.registry import ExtensionRegistry
+from cachefixd.journal.accounts import Accounts
+from cachefixd.journal.cache import PromptCache
+from cachefixd.journal.database import Journal, JournalFault
+from cachefixd.journal.index import RequestIndex
+from cachefixd.journal.matching import Match
+from cachefixd.journal.records import RequestRecord
+from cachefixd.pipeline import planner
+from cachefixd.pipeline.reports import ConversationReport, PipelineReport
+from cachefixd.prompt.caller import Caller
+from cachefixd.prompt.checkpoints import find_parsed_prefix
+from cachefixd.prompt.rawjson import Unreadable
+from cachefixd.prompt.reader import read
+from cachefixd.proxy.messages import Request
+
+# Up to this much new JSON is parsed on the event loop, which takes about a millisecond.
+INLINE_BYTES = 384 << 10
+# Larger bodies are parsed one at a time: parallel threads would only fight the event loop for the GIL.
+HEAVY_BYTES = 4 << 20
+# The measured size of the objects that hold one rendered turn.
+RENDERED_TURN_BYTES = 400
+LISTED_CONVERSATIONS = 200
+RESTING_REPORTED = 50
+COUNTERS = ("requests", "edited", "unreadable", "threads", "failures", "resent", "rescued")
+
+T = TypeVar("T")
+_log = logging.getLogger("cachefixd")
+
+
+class Pipeline:
+    def __init__(self, registry: ExtensionRegistry, state_dir: Path) -> None:
+        self.counters = Counter(dict.fromkeys(COUNTERS, 0))
+        self.journal = Journal(state_dir)
+        self.index = RequestIndex(self.journal)
+        self.accounts = Accounts(state_dir)
+        self.paused = False
+        self._registry = registry
+        self._heavy = trio.Lock()
+        self._prompts = PromptCache()
+        self._rendered = LruCache[str, Rendered](0)  # by conversation
+        self._resting = LruCache[str, list[str]](RESTING_REPORTED)
+
+    def configure(self, *, paused: bool, memory_bytes: float) -> None:
+        """Call it before the first request, and whenever the registry has been configured."""
+        self.paused = paused
+        self._all_active = ActiveExtensions(self._registry.extensions.values())
+        self.index.states.conversations.budget = self._rendered.budget = memory_bytes / 4
+        self._prompts.callers.budget = memory_bytes / 2
+
+    async def read(self, request: Request, caller: Caller, now: float) -> Incoming | None:
+        """None for a request that must pass untouched."""
+        self.counters["requests"] += 1
+        body = request.body
+        parsed = find_parsed_prefix(body, self._prompts.recent(caller.identity))
+        unread = len(body) - parsed.offset
+        try:
+            async with self._heavy if unread > HEAVY_BYTES else nullcontext():
+                prompt = await _run(lambda: read(body, parsed), inline=unread <= INLINE_BYTES)
+        except Unreadable:
+            self.counters["unreadable"] += 1
+            return None
+        if prompt.fields.get("thread") is not None:
+            self.counters["threads"] += 1
+            return None
+        return Incoming(body, prompt, caller, self.accounts.identify(request.headers, prompt.fields), now)
+
+    async def decide(self, incoming: Incoming) -> Plan | None:
+        """None after a fault of ours, here and in the methods below."""
+        idle = reasons.PAUSED if self.paused else reasons.FAULT if self.journal.fault else None
+        return await self._decide(incoming, self._active(idle))
+
+    async def replay_only(self, incoming: Incoming) -> Plan | None:
+        """A plan with the edits that are on record, and no new ones."""
+        return await self._decide(incoming, self._active(reasons.FAULT))
+
+    async def without_new_edits(self, refused: Plan) -> Plan | None:
+        """None if `refused` had no edits that were first made for its last turn."""
+        blamed = (*refused.state.request.decided, *refused.marked_by)
+        if not blamed or not refused.edited:
+            return None
+        plan = await self._decide(refused.incoming, self._active(reasons.REFUSED), retries=False)
+        return planner.instead_of(refused, plan, blamed) if plan and plan.body != refused.body else None
+
+    async def without_any_edits(self, refused: Plan) -> Plan | None:
+        """The request as the client wrote it, less any thinking that was bound to our edits."""
+        idle = self._active(reasons.REFUSED)
+        plan = await self._guarded(
+            lambda: planner.unedited(refused, idle, self.index.next_id()), inline=False
+        )
+        if plan is None or plan.body == refused.body:
+            return None
+        return planner.instead_of(refused, plan, refused.state.request.editors)
+
+    def rehearse(self, sent: Plan) -> Plan:
+        """What would have been sent, had edits not been paused. It may be slow, so keep it off the loop."""
+        match = Match(sent.parent, sent.parent) if sent.parent else None
+        return planner.plan(sent.incoming, match, self._active(None), 0, {})
+
+    def accepted(self, sent: Plan) -> None:
+        """Count and log what was done, now that the upstream has not refused it."""
+        self._keep_at_hand(sent)
+        self.counters["edited"] += sent.edited
+        for activity in sent.activities:
+            extension = self._registry.extensions[activity.extension]
+            extension.counters.update(activity.counts)
+            extension.actions += activity.edited or bool(activity.dumps)
+            for line in activity.lines:
+                extension.log(line)
+        request = sent.state.request
+        if sent.refused:
+            self.counters["rescued"] += 1
+            names = ", ".join(sent.refused)
+            _log.warning(
+                "[pipeline] the API refused %s; resting in conversation %s", names, request.conversation
+            )
+        if request.resting:
+            self._resting.put(request.conversation, list(request.resting))
+
+    def report(self) -> PipelineReport:
+        set_aside = self.journal.set_aside
+        return PipelineReport(
+            counters=dict(self.counters),
+            fault=self.journal.fault,
+            set_aside=str(set_aside) if set_aside else None,
+            resting=dict(self._resting.items()),
+        )
+
+    def conversations(self) -> list[ConversationReport]:
+        """The most recent first. It reads the journal, so keep it off the event loop."""
+        with suppress(JournalFault):
+            return [_report_of(request) for request in self.journal.latest(LISTED_CONVERSATIONS)]
+        return []
+
+    def _active(self, why_idle: Reason | None) -> ActiveExtensions:
+        extensions = self._registry.extensions.values()
+        return ActiveExtensions(extensions, why_idle) if why_idle else self._all_active
+
+    async def _decide(
+        self, incoming: Incoming, active: ActiveExtensions, *, retries: bool = True
+    ) -> Plan | None:
+        """Without `retries`, earlier tries of the same turn are ignored."""
+        prompt, caller = incoming.prompt, incoming.caller.identity
+        recalled = self.index.recall(prompt, caller) if retries else None
+
+        def decide() -> Plan:
+            match = recalled or self.index.search(prompt, caller, twins=retries)
+            earlier = self._rendered.get(match.latest.request.conversation) if match else None
+            return planner.plan(incoming, match, active, self.index.next_id(), earlier or {})
+
+        slow = not recalled or any(each.is_slow(prompt) for each in active.history_rewrites)
+        return await self._guarded(decide, inline=not slow)
+
+    async def _guarded(self, decide: Callable[[], Plan], *, inline: bool) -> Plan | None:
+        try:
+            return await _run(decide, inline=inline)
+        except Exception as error:
+            self.counters["failures"] += 1
+            # The error's own message may quote the prompt.
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            _log.warning(
+                "[pipeline] %s in %s, line %s", type(error).__name__, Path(frame.filename).name, frame.lineno
+            )
+            return None
+
+    def _keep_at_hand(self, sent: Plan) -> None:
+        """Cache what the conversation's next request will need, weighed by the text that it holds."""
+        prompt, conversation = sent.incoming.prompt, sent.state.request.conversation
+        head, edited = (
+            len(sent.incoming.body) - prompt.size_from(0, prompt.depth),
+            rendered_size(sent.rendered),
+        )
+        self.index.states.add(sent.state, head + edited)
+        self._prompts.add(sent.incoming.caller.identity, conversation, prompt, head)
+        if sent.rendered:
+            self._rendered.put(conversation, sent.rendered, edited + RENDERED_TURN_BYTES * len(sent.rendered))
+
+
+def _report_of(request: RequestRecord) -> ConversationReport:
+    session, _, agent = request.caller.rpartition("/")
+    return ConversationReport(
+        id=request.conversation,
+        session_id=session or None,
+        agent_id=agent or None,
+        model=request.model,
+        turns=request.depth + 1,
+        last_used=request.used,
+        edited_by=list(request.editors),
+        resting=list(request.resting),
+    )
+
+
+async def _run(work: Callable[[], T], *, inline: bool) -> T:
+    return work() if inline else await trio.to_thread.run_sync(work)

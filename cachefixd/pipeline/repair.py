@@ -1,0 +1,256 @@
+"""The repair engine: it compares what the client sent before, what we sent, and what the client sends now.
+
+A changed slot is either *restored*, with notes that tell of the change, or *released*: sent as the client
+now has it. A release loses the cache and unbinds the thinking from there on, so restoring anything later
+would gain nothing. One number, the limit, therefore says it all: slots before it are restored.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from cachefixd.api.models import ModelCapabilities
+from cachefixd.drift.system import compare_system
+from cachefixd.drift.tools import compare_tools
+from cachefixd.drift.turns import TurnChanges, compare_turns, restored
+from cachefixd.drift.types import Drift, Redescribed, ToolChange, Unrepairable
+from cachefixd.edits import layout, reasons
+from cachefixd.edits.draft import Activity, Draft, PrefixChange
+from cachefixd.edits.reasons import Reason
+from cachefixd.extension_api.active import ActiveExtensions
+from cachefixd.extension_api.kinds import HeadRewrite
+from cachefixd.journal.records import Edit, HeadRecord, Note, TurnRecord
+from cachefixd.pipeline.rewrite import EVERY_SOURCE, adopt, mend_references, rewrite_head, rewrite_turn
+from cachefixd.prompt.head import HeadItem, loaded_size
+from cachefixd.prompt.parameters import server_may_compact
+from cachefixd.prompt.rawjson import Json
+from cachefixd.prompt.request import SYSTEM, TOOLS
+
+EXCERPT_CHARACTERS = 100
+
+
+class RepairContext(NamedTuple):
+    model: ModelCapabilities
+    reached: int  # the last turn of the request that this one extends
+    cached_through: int  # the last slot that it cached; before TOOLS if none
+    expired: bool  # its cache cannot have lasted
+    unclaimed: Reason  # for drift that no repair takes
+
+
+class RepairResult(NamedTuple):
+    notes: list[Note]  # for the last turn
+    carried: dict[bytes, tuple[str, int]]  # blocks of the last turn that history still has: repair and slot
+    released: int | None
+
+
+@dataclass
+class _Attempt:
+    tools: tuple[HeadItem, ...]
+    turns: TurnChanges
+    claims: defaultdict[int, set[str]] = field(default_factory=lambda: defaultdict(set))
+    notes: list[Note] = field(default_factory=list)
+    activities: dict[str, Activity] = field(default_factory=dict)
+    changes: list[PrefixChange] = field(default_factory=list)
+
+
+class Reconciler:
+    def __init__(
+        self, draft: Draft, context: RepairContext, active: ActiveExtensions, *, repairing: bool
+    ) -> None:
+        self._draft, self._given, self._rewrites = draft, context, active.rewrites
+        self._repairs = active.repairs if repairing else []
+        self._heads: dict[int, HeadRecord] = {}  # the client's new versions, rewritten
+        self._adopted: dict[int, tuple[TurnRecord, list[Activity]]] = {}  # the same for turns
+        self._notice_heads(active.head_rewrites)
+        self._notice_turns()
+
+    def run(self, refusal: Unrepairable | None = None) -> RepairResult:
+        """Brings the draft's records up to date with the client's request. `refusal` forces a release."""
+        if not (self._heads or self._adopted or refusal):
+            return RepairResult([], {}, None)
+        while True:
+            limit = self._widen(refusal.slot) if refusal else EVERY_SOURCE
+            try:
+                attempt = self._attempt(limit)
+                break
+            except Unrepairable as earlier:
+                assert earlier.slot < limit
+                refusal = earlier
+        self._restore(attempt, limit)
+        if refusal:
+            self._release(limit)
+            change = PrefixChange(refusal.slot, refusal.excerpt[:EXCERPT_CHARACTERS], reason=refusal.reason)
+            self._draft.changes.append(change)
+        carried = {key: (min(attempt.claims[slot]), slot) for key, slot in attempt.turns.carried.items()}
+        return RepairResult(attempt.notes, carried, limit if refusal else None)
+
+    def _notice_heads(self, head_rewrites: list[HeadRewrite[Any]]) -> None:
+        draft = self._draft
+        for slot, section in ((TOOLS, draft.prompt.tools), (SYSTEM, draft.prompt.system)):
+            record = draft.head(slot)
+            if section.seen != record.seen:
+                new = rewrite_head(draft, slot, section, head_rewrites)
+                if [item.digest for item in new.sent] == [item.digest for item in record.latest]:
+                    draft.set_head(slot, replace(record, seen=new.seen, rewrites=new.rewrites))
+                    self._absorbed(slot, new.rewrites or record.rewrites)
+                else:
+                    self._heads[slot] = new
+
+    def _notice_turns(self) -> None:
+        draft = self._draft
+        pairs = zip(draft.turns, draft.prompt.turns[:-1], strict=False)
+        for number in [number for number, (record, turn) in enumerate(pairs) if record.seen != turn.seen]:
+            old = draft.turns[number]
+            record, fresh = adopt(old, draft.prompt.turns[number])
+            revisiting = [rewrite for rewrite in self._rewrites if rewrite.revisits]
+            record, activities = rewrite_turn(draft, number, record, fresh, revisiting)
+            repaired = old.repairs or any(edit.source is not None for edit in old.edits)
+            if not repaired and layout.signature(record) == layout.signature(old):
+                draft.turns[number] = record
+                self._absorbed(number, [edit.extension for edit in old.edits])
+                draft.activities += activities
+            else:
+                self._adopted[number] = record, activities
+
+    def _absorbed(self, slot: int, rewrites: Sequence[str]) -> None:
+        """The client changed only what a rewrite had kept from the model."""
+        if rewrites:
+            self._draft.changes.append(PrefixChange(slot, "", repaired_by=rewrites[0]))
+
+    def _widen(self, limit: int) -> int:
+        """A restored turn may lack context that the client moved into it from a turn now released."""
+        draft = self._draft
+        for number in reversed(range(min(limit, len(draft.turns)))):
+            if draft.turns[number].repairs and draft.turns[number].coupled_through >= limit:
+                limit = number
+        # Without a marker of their own, the tools are cached only together with the system prompt.
+        return TOOLS if limit == SYSTEM and not draft.prompt.tools.markers else limit
+
+    def _attempt(self, limit: int) -> _Attempt:
+        draft, tools = self._draft, self._draft.tools.sent
+        drifts: list[Drift] = []
+        for slot, new in self._heads.items():
+            if slot >= limit:
+                continue
+            if not new.sent or not draft.head(slot).sent:
+                raise Unrepairable(slot, reasons.REPLACED)
+            if slot == TOOLS:
+                tools, drifts = compare_tools(tools, draft.tools.latest, new.sent, draft.turns)
+            else:
+                drifts += compare_system(draft.system.latest, new.sent)
+        numbers = [number for number in self._adopted if number < limit]
+        attempt = _Attempt(tools, compare_turns(draft, numbers, second_request=self._given.reached == 0))
+        for drift in sorted(drifts + attempt.turns.drifts, key=lambda drift: drift.slot):
+            self._claim(drift, attempt)
+        if attempt.changes:
+            self._weigh(attempt)
+        return attempt
+
+    def _claim(self, drift: Drift, attempt: _Attempt) -> None:
+        for repair in self._repairs:
+            pending: Any = None
+            with repair.guarded():
+                try:
+                    pending = repair.notes_for(drift, self._given.model)
+                except Unrepairable as refusal:
+                    pending = refusal
+            if isinstance(pending, Unrepairable):
+                raise pending
+            if pending is None:
+                continue
+            tool = drift.tool.name if isinstance(drift, ToolChange | Redescribed) else ""
+            notes = [
+                Note(repair.name, drift.slot, role, block["type"], Json.of(block), beta, tool)
+                for role, block, beta in pending
+            ]
+            activity = attempt.activities.setdefault(repair.name, Activity(repair.name, edited=True))
+            activity.counts.update(
+                repaired=1, notes=len(notes), note_bytes=sum(len(each.block.data) for each in notes)
+            )
+            attempt.notes += notes
+            attempt.claims[drift.slot].add(repair.name)
+            attempt.changes.append(PrefixChange(drift.slot, drift.excerpt[:EXCERPT_CHARACTERS], repair.name))
+            return
+        raise Unrepairable(drift.slot, self._given.unclaimed, drift.excerpt)
+
+    def _weigh(self, attempt: _Attempt) -> None:
+        prompt, given, first = self._draft.prompt, self._given, attempt.changes[0]
+        if attempt.notes:
+            source = min(note.source for note in attempt.notes)
+            if not layout.takes_notes(prompt.turns[-1]):
+                raise Unrepairable(source, reasons.NO_PLACE, first.excerpt)
+            if server_may_compact(prompt.fields):
+                raise Unrepairable(source, reasons.SUMMARISED, first.excerpt)
+        if given.model.binds_thinking and any(turn.thinks for turn in prompt.turns[max(first.slot + 1, 0) :]):
+            return
+        # A withdrawn tool is still read on every call, which over some twenty calls costs as much as a write.
+        kept = max(loaded_size(attempt.tools) - prompt.tools.size, 0) if first.slot == TOOLS else 0
+        cost = kept + sum(len(note.block.data) for note in attempt.notes)
+        at_stake = prompt.size_from(first.slot, given.reached)
+        if given.cached_through < 0 and cost:  # no note is cached, so all are paid in full on every call
+            cost += sum(len(note.block.data) for record in self._draft.turns for note in record.notes)
+            at_stake -= prompt.size_from(max(given.cached_through + 1, first.slot), given.reached)
+        if given.expired or cost > at_stake:
+            raise Unrepairable(first.slot, reasons.NOT_WORTH_IT, first.excerpt)
+
+    def _restore(self, attempt: _Attempt, limit: int) -> None:
+        draft = self._draft
+        for slot, new in self._heads.items():
+            if slot < limit:
+                old = draft.head(slot)
+                sent = attempt.tools if slot == TOOLS else old.sent
+                repairs = tuple(sorted({*old.repairs, *attempt.claims[slot]}))
+                same = [item.digest for item in sent] == [item.digest for item in new.sent]
+                draft.set_head(
+                    slot, new if same else HeadRecord(new.seen, sent, new.rewrites, repairs, new.sent)
+                )
+        for number in self._adopted:
+            if number < limit:
+                record = restored(draft.turns[number], draft.prompt.turns[number], attempt.claims[number])
+                if number in attempt.turns.coupled:
+                    record = replace(
+                        record, coupled_through=max(record.coupled_through, *attempt.turns.coupled)
+                    )
+                draft.turns[number] = record
+        for name, activity in attempt.activities.items():
+            slots = sum(name in names for names in attempt.claims.values())
+            activity.lines.append(
+                "[{}] restored={} notes={notes} note_bytes={note_bytes}".format(
+                    name, slots, **activity.counts
+                )
+            )
+            draft.activities.append(activity)
+        draft.changes += attempt.changes
+
+    def _release(self, limit: int) -> None:
+        draft = self._draft
+        for slot in (TOOLS, SYSTEM):
+            if slot >= limit:
+                old = draft.head(slot)
+                released = HeadRecord(old.seen, old.latest, old.rewrites) if old.repairs else old
+                draft.set_head(slot, self._heads.get(slot, released))
+        for number in range(max(limit, 0), len(draft.turns)):
+            record, activities = self._adopted.get(number, (draft.turns[number], []))
+            draft.turns[number], _ = adopt(record, draft.prompt.turns[number], limit)
+            draft.activities += activities
+        mend_references(draft, self._rewrites)
+
+
+def drop_carried(record: TurnRecord, outcome: RepairResult, marked: set[int]) -> TurnRecord:
+    """Leave out of the last turn the blocks that the client moved there and that we left where they were."""
+    index, edits = 0, []
+    for summary in record.sent:
+        for part in summary.parts:
+            stays = index in marked or all(each.digest in outcome.carried for each in summary.parts)
+            if (
+                part.digest in outcome.carried
+                and not stays
+                and all(edit.block != index for edit in record.edits)
+            ):
+                name, source = outcome.carried[part.digest]
+                edits.append(Edit(name, index, (), None, b"", part.size, source=source))
+            index += 1
+    return replace(record, edits=(*record.edits, *edits)) if edits else record

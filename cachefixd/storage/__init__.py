@@ -1,0 +1,1 @@
+"""SQLite files and background work that survive a full, slow or damaged disk."""

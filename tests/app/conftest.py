@@ -1,0 +1,3 @@
+from tests.app.upstream import upstream
+
+__all__ = ["upstream"]

@@ -1,0 +1,194 @@
+import csv
+import io
+import json
+import os
+import subprocess
+import sys
+import time
+
+import pytest
+
+from cachefixctl.commands.ledger import VIEWS
+from cachefixd.base import paths
+from tests.ledger.rows import START, aside, assistant, attachment, user, write
+from tests.ledger.trees import generate
+
+EVERY_VIEW = [[], *([view] for view in VIEWS[:-1]), ["before-after", "--split", "2026-11-10", "--daily"]]
+HOUR = 3600
+
+
+def table(text):
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+@pytest.mark.parametrize(
+    "filters",
+    [[], ["--timezone", "Asia/Kathmandu", "--project", "/work/doc"], ["--last", "9", "--min-calls", "70"]],
+)
+def test_the_views_agree(ledger, folder, filters):
+    generate(folder, 6_000_000, result_bytes=40)
+    filters = ["--since", "2026-11-04", "--until", "20261127", *filters]
+    found = {each["view"]: each for each in (ledger.json(*view, *filters) for view in EVERY_VIEW)}
+    totals = found["overview"]["totals"]
+    assert totals["breaks"] and all(each["totals"] == totals for each in found.values())
+    sides = found["before-after"]
+    groupings = [found[view][view] for view in ("daily", "monthly", "blocks", "sessions")]
+    for rows in (*groupings, found["overview"]["models"], sides["daily"], [sides["before"], sides["after"]]):
+        for name in ("calls", "input", "output", "cache_write", "cache_read", "usd", "breaks"):
+            assert sum(row[name] for row in rows) == pytest.approx(totals[name], rel=1e-9)
+    assert sum(row["usd"] for row in found["overview"]["split"]) == pytest.approx(totals["usd"])
+    assert (
+        len(found["breaks"]["breaks"])
+        == sum(row["breaks"] for row in found["gaps"]["gaps"])
+        == totals["breaks"]
+    )
+    for view in EVERY_VIEW:
+        assert table(ledger.text(*view, *filters, "--csv"))
+        assert "\x1b" not in ledger.text(*view, *filters, "--all")
+
+
+@pytest.mark.parametrize("view", [*EVERY_VIEW, ["sessions", "--prompts"]], ids=str)
+def test_a_csv_without_rows_has_the_same_header(ledger, folder, view):
+    write(folder, "s", [assistant(hour, hour * HOUR, write=50_000) for hour in range(2)])
+    full, empty = (ledger.text(*view, "--csv", "--project", name).splitlines() for name in ("shop", "other"))
+    assert len(full) > 1 and empty[0] == full[0]
+
+
+@pytest.mark.parametrize("local", [False, True])
+def test_a_day_on_which_the_clocks_go_back_has_all_its_hours(folder, local):
+    # In Havana they go back at one in the morning, so that day has two midnights.
+    write(folder, "s", [assistant(hour, (hour - 60) * HOUR) for hour in range(80)])
+    day = ["ledger", "daily", "--json", "--since", "2026-11-01", "--until", "2026-11-01"]
+    zone, variables = ([], {"TZ": "America/Havana"}) if local else (["--timezone", "America/Havana"], {})
+    command = [sys.executable, "-c", "from cachefixctl.main import main; main()", *day, *zone]
+    found = json.loads(subprocess.check_output(command, env=os.environ | variables))
+    assert [(row["date"], row["calls"]) for row in found["daily"]] == [("2026-11-01", 25)]
+
+
+def test_the_overview_fits_one_screen(ledger, folder):
+    generate(folder, 6_000_000, result_bytes=40)
+    lines = ledger.text().splitlines()
+    assert len(lines) <= 24 and max(map(len, lines)) <= 80
+    assert all(("up to $" in line) == ("ceiling" in line) for line in lines)
+    amounts = [lever["usd"] for lever in ledger.json()["levers"]]
+    assert amounts == sorted(amounts, reverse=True)
+
+
+def test_days_begin_in_the_chosen_zone(ledger, folder):
+    midnight = 9.25 * HOUR  # 18:15 UTC
+    write(folder, "s", [assistant("a", midnight - 1, output=1), assistant("b", midnight, output=2)])
+
+    def days(*arguments):
+        return {row["date"]: row["output"] for row in ledger.json("daily", *arguments)["daily"]}
+
+    assert days("--timezone", "utc") == {"2026-11-02": 3}
+    assert days("--timezone", "Asia/Kathmandu") == {"2026-11-02": 1, "2026-11-03": 2}
+    assert days("--timezone", "Asia/Kathmandu", "--until", "2026-11-02") == {"2026-11-02": 1}
+    assert days("--timezone", "Asia/Kathmandu", "--since", "2026-11-03") == {"2026-11-03": 2}
+
+
+def test_windows_open_on_the_hour_and_filters_do_not_move_them(ledger, folder):
+    write(folder, "s", [assistant("a", 1500)], project="-work-docs")
+    write(folder, "t", [assistant("b", 5 * HOUR - 1), assistant("c", 5 * HOUR), assistant("d", 11.5 * HOUR)])
+    found = ledger.json("blocks", "--timezone", "UTC", "--project", "SHOP")["blocks"]
+    assert [(row["start"][11:16], row["calls"]) for row in found] == [
+        ("09:00", 1),
+        ("14:00", 1),
+        ("20:00", 1),
+    ]
+
+
+def test_the_open_window_is_named(ledger, folder):
+    write(folder, "s", [assistant("a", time.time() - START - HOUR, output=40_000)])
+    assert "The open window has used $1.00" in ledger.text("blocks")
+
+
+def test_sessions_include_their_subagents_and_can_be_chosen(ledger, folder, monkeypatch):
+    write(folder, "old", [user("Fix  the\nbuild"), assistant("a", write=900), assistant("b", 5, read=900)])
+    write(folder, "old/subagents/agent-a1", [aside(assistant("c", 9, write=5))])
+    write(folder, "new", [assistant("d", 99)], project=str(folder).replace("/", "-").replace(".", "-"))
+
+    def chosen(*arguments):
+        return [(row["session"], row["calls"]) for row in ledger.json("sessions", *arguments)["sessions"]]
+
+    assert chosen() == [("old", 3), ("new", 1)]
+    assert chosen("--last", 1) == [("new", 1)]
+    assert chosen("--last", 1, "--min-calls", 2, "--no-subagents") == [("old", 2)]
+    monkeypatch.chdir(folder)
+    assert chosen("--project", ".") == [("new", 1)]
+    assert [row["prompt"] for row in ledger.json("sessions", "--prompts")["sessions"]] == [
+        "Fix the build",
+        None,
+    ]
+
+
+def test_first_calls_are_warm_after_another_session_in_the_project(ledger, folder):
+    write(folder, "a", [assistant("a", write=900), assistant("a2", 100, read=900)])
+    write(folder, "b", [attachment("file", content="x" * 4000), assistant("b", 700, read=800, write=100)])
+    write(folder, "c", [assistant("c", 800, write=900)], project="-elsewhere")
+    found = ledger.json("first-call")["starts"]
+    assert [(row["idle_seconds"], row["warm"]) for row in found] == [
+        (None, False),
+        (600, True),
+        (None, False),
+    ]
+    assert found[1]["attached_tokens"] == pytest.approx(1000, abs=20)
+
+
+def test_before_and_after_take_two_weeks_each(ledger, folder):
+    days = {-15: 999, -14: 100, -1: 100, 0: 50, 13: 50, 14: 999}
+    write(folder, "s", [assistant(day, day * 86400, output=output) for day, output in days.items()])
+    found = ledger.json("before-after", "--split", "2026-11-02", "--timezone", "UTC")
+    assert (found["before"]["output"], found["after"]["output"]) == (200, 100)
+    assert {row["measure"]: row["change"] for row in found["changes"]}["usd_per_call"] == -0.5
+
+
+def test_an_unknown_model_is_unpriced_until_it_is_given_a_price(ledger, folder):
+    write(folder, "s", [assistant("a", model="house-model", output=1_000_000)])
+    assert (ledger.json()["totals"]["usd"], ledger.json()["unpriced_models"]) == (None, ["house-model"])
+    assert "$0" not in ledger.text() + ledger.text("daily")
+    write(folder, "s", [assistant("b", output=40_000)])
+    assert ledger.text().startswith("$1.00+ for 2 calls") and "No price for house-model" in ledger.text()
+    paths.config_file().parent.mkdir(parents=True)
+    paths.config_file().write_text('[prices."house-model"]\ninput = 1\noutput = 2\n')
+    assert ledger.json()["totals"]["usd"] == 3
+
+
+@pytest.mark.parametrize("view", EVERY_VIEW)
+def test_text_from_transcripts_stays_text(ledger, folder, view):
+    fields = {"sessionId": "@\x1b[2J", "version": "+\x1b]0;x\x07", "entrypoint": "\t=1"}
+    calls = [assistant(at, at, model="=cmd|\x1b[31m", write=90_000, fields=fields) for at in (0, 9)]
+    write(folder, "s", calls, project=os.fsdecode(b'=HYPERLINK("x"),\n\xff'))
+    assert ledger.text(*view, "--all").replace("\n", "").isprintable()
+    cells = [cell for row in table(ledger.text(*view, "--csv")) for cell in row.values()]
+    assert cells and all(cell.isprintable() and not cell.startswith(("=", "+", "@")) for cell in cells)
+
+
+@pytest.mark.parametrize("view", EVERY_VIEW)
+def test_with_nothing_to_show_it_says_what_to_do(ledger, folder, view):
+    assert "set CLAUDE_CONFIG_DIR" in ledger.text(*view)
+    assert ledger.totals(*view)["calls"] == 0
+    assert ledger.text(*view, "--csv").split("\n")[0]
+    assert not paths.state_dir().exists()
+    write(folder, "s", [assistant("a")])
+    assert "run from 2026-11-02 to 2026-11-02" in ledger.text(*view, "--project", "other")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ("--since 01/02/2026", "Write it as 2026-11-30"),
+        ("--until 0001-01-01", "out of range"),
+        ("--timezone Mars/Base", "not a time zone"),
+        ("--timezone Europe", "not a time zone"),
+        ("--since 2026-02-01 --until 2026-01-01", "Swap them"),
+        ("before-after", "--split"),
+        ("before-after --split 2026-01-01 --since 2026-02-01", "after --since"),
+        ("daily --split 2026-01-01", "before-after"),
+        ("--json --csv", "Choose one"),
+        ("daily --html page.html", "leave out `daily`"),
+    ],
+)
+def test_a_bad_option_is_explained(ledger, arguments, complaint):
+    result = ledger.run(*arguments.split())
+    assert result.exit_code == 2 and complaint in result.stderr

@@ -1,3 +1,0 @@
-from tests.lifecycle.upstream import upstream
-
-__all__ = ["upstream"]

@@ -8,7 +8,7 @@ from cachefixctl.experiments.consent import tell
 from cachefixctl.experiments.routes import Route
 from cachefixctl.experiments.scratch import empty_folder
 from cachefixctl.term.report import USD, Column, Report, Row, Table, percent, whole, words
-from cachefixctl.transcripts.calls import MAIN, Call
+from cachefixctl.transcripts.calls import MAIN, TranscriptCall
 from cachefixctl.transcripts.misses import lost_tokens
 from cachefixctl.transcripts.money import bill_of
 from cachefixd.api.prices import Prices
@@ -89,7 +89,9 @@ class CacheTest:
                 if self._changes:
                     (folder / f"after-{step}.txt").write_text("Work in progress.\n")
 
-    def _figures(self, calls: list[Call], first: Call, before: Call | None) -> Row:
+    def _figures(
+        self, calls: list[TranscriptCall], first: TranscriptCall, before: TranscriptCall | None
+    ) -> Row:
         bill = bill_of(calls, self._prices).figures()
         return {
             **{name: bill[name] for name in ("calls", "input", "output", "cache_write", "cache_read", "usd")},

@@ -15,7 +15,7 @@ import msgspec
 from cachefixctl.experiments.processes import Ended, Processes
 from cachefixctl.experiments.routes import Route, connection
 from cachefixctl.install import private
-from cachefixctl.transcripts.calls import Call
+from cachefixctl.transcripts.calls import TranscriptCall
 from cachefixctl.transcripts.reader import read_calls
 from cachefixd.base import paths
 from cachefixd.base.errors import UserError
@@ -44,7 +44,7 @@ class Launch:
 class Answer:
     text: str
     session: str
-    calls: list[Call]
+    calls: list[TranscriptCall]
     seconds: float
     denials: int
     limit: str | None  # what cut it short: time, turns or budget
@@ -109,7 +109,7 @@ class Claude:
                 file.unlink(missing_ok=True)
             return ended, time.monotonic() - started
 
-    def _new_calls(self, session: str) -> list[Call]:
+    def _new_calls(self, session: str) -> list[TranscriptCall]:
         """The session's calls and its subagents', less those of earlier runs."""
         projects = paths.claude_dir() / "projects"
         calls = read_calls([*projects.glob(f"*/{session}.jsonl"), *projects.glob(f"*/{session}/subagents")])
@@ -118,7 +118,7 @@ class Claude:
         return new
 
 
-def _identity(call: Call) -> tuple[str, str, float]:
+def _identity(call: TranscriptCall) -> tuple[str, str, float]:
     """Some gateways reuse ids, so the time is part of it."""
     return call.message_id, call.request_id, call.at
 

@@ -37,11 +37,11 @@ def daily_spend(days: list[Row]) -> str:
 
 
 def context_growth(thread: Thread) -> str:
-    first = thread.stretches[0].number
+    first = thread.buckets[0].number
     points = list(enumerate(contexts([thread]), first))
-    broken = [step for step in thread.steps if step.kind]
+    broken = [transition for transition in thread.transitions if transition.cause]
     # Thinning must keep the calls around a break, or the line would miss its marks.
-    kept = {points[-1][0]} | {step.number - back for step in broken for back in (0, 1)}
+    kept = {points[-1][0]} | {transition.number - back for transition in broken for back in (0, 1)}
     stride = len(points) // MOST_POINTS + 1
     chart = pygal.XY(
         _config(490, 190), value_formatter=compact, x_value_formatter=lambda call: f"{call:,.0f}"
@@ -54,9 +54,10 @@ def context_growth(thread: Thread) -> str:
     )
     marks = [
         _point(
-            (step.number, step.context), f"Call {step.number}: {step.kind}, {compact(step.lost)} tokens lost"
+            (transition.number, transition.context),
+            f"Call {transition.number}: {transition.cause}, {compact(transition.missed)} tokens lost",
         )
-        for step in broken
+        for transition in broken
     ]
     chart.add("Breaks", marks, stroke=False, dots_size=4)
     return _svg(chart, "Context by call, with breaks marked")

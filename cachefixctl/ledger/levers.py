@@ -12,8 +12,8 @@ from cachefixctl.term.layout import counted
 from cachefixctl.transcripts.calls import EFFORT_EVENTS, HOOK_CONTEXT, PREFIX_EVENTS, USER_TURN
 from cachefixctl.transcripts.misses import FIVE_MINUTES, HOUR
 from cachefixctl.transcripts.money import rates_of, waste
-from cachefixctl.transcripts.selection import Selection, stretches
-from cachefixctl.transcripts.threads import Step, Stretch, Thread
+from cachefixctl.transcripts.selection import Selection, buckets
+from cachefixctl.transcripts.threads import CallBucket, Thread, Transition
 from cachefixd.accounting.pauses import hour_gain
 from cachefixd.accounting.ping_policy import MARGIN_SECONDS
 from cachefixd.api.prices import MILLION, Rates
@@ -75,28 +75,30 @@ def rank(selection: Selection, cap: int) -> list[Lever]:
 
 
 class _Priced(NamedTuple):
-    stretches: list[tuple[Stretch, Rates]]
-    steps: list[tuple[Step, Rates]]
-    endings: list[tuple[Step, Rates]]
+    buckets: list[tuple[CallBucket, Rates]]
+    transitions: list[tuple[Transition, Rates]]
+    endings: list[tuple[Transition, Rates]]
 
     @classmethod
     def of(cls, selection: Selection, threads: list[Thread]) -> "_Priced":
         prices = selection.prices
 
-        def priced(steps: Iterable[Step]) -> list[tuple[Step, Rates]]:
-            return [(step, rates) for step in steps if (rates := rates_of(prices, step))]
+        def priced(transitions: Iterable[Transition]) -> list[tuple[Transition, Rates]]:
+            return [
+                (transition, rates) for transition in transitions if (rates := rates_of(prices, transition))
+            ]
 
         return cls(
-            [(stretch, rates) for stretch in stretches(threads) if (rates := rates_of(prices, stretch))],
-            priced(step for thread in threads for step in thread.steps),
-            priced(thread.ending for thread in threads if thread.ending),
+            [(bucket, rates) for bucket in buckets(threads) if (rates := rates_of(prices, bucket))],
+            priced(transition for thread in threads for transition in thread.transitions),
+            priced(thread.final_pause for thread in threads if thread.final_pause),
         )
 
 
 def _cap(main: _Priced, cap: int) -> Lever:
     calls, tokens, cost = 0, 0, 0.0
-    for stretch, rates in main.stretches:
-        if over := [size for size in stretch.contexts if size > cap]:
+    for bucket, rates in main.buckets:
+        if over := [size for size in bucket.contexts if size > cap]:
             excess = sum(over) - cap * len(over)
             calls, tokens, cost = calls + len(over), tokens + excess, cost + excess * rates.cache_read
     action = f'/clear between tasks, or "autoCompactWindow": {max(cap, 100_000)} in settings.json'
@@ -105,43 +107,51 @@ def _cap(main: _Priced, cap: int) -> Lever:
     )
 
 
-def cause(step: Step) -> str | None:
+def cause(transition: Transition) -> str | None:
     """The lever that a break belongs to. None if the context shrank, which is worth its rewrite."""
-    if step.kind == "ttl":
+    if transition.cause == "ttl":
         return "idle-expiry"
-    if step.kind == "resume":
-        return "model-switch" if step.switched_model else "resume"
-    if step.kind in ("compact", "prune", None):
+    if transition.cause == "resume":
+        return "model-switch" if transition.switched_model else "resume"
+    if transition.cause in ("compact", "prune", None):
         return None
-    if step.events & EFFORT_EVENTS:
+    if transition.events & EFFORT_EVENTS:
         return "effort-change"
-    if step.events & PREFIX_EVENTS or step.kind not in ("cold", "partial"):
+    if transition.events & PREFIX_EVENTS or transition.cause not in ("cold", "partial"):
         return "prefix-change"
-    return "hook-context" if step.events & HOOK_CONTEXT and step.events & USER_TURN else "unexplained"
+    return (
+        "hook-context"
+        if transition.events & HOOK_CONTEXT and transition.events & USER_TURN
+        else "unexplained"
+    )
 
 
 def _misses(main: _Priced) -> Iterator[Lever]:
-    caused = [(cause(step), step, rates) for step, rates in main.steps if step.kind]
+    caused = [
+        (cause(transition), transition, rates) for transition, rates in main.transitions if transition.cause
+    ]
     for name, (title, action) in _MISSES.items():
-        own = [(step, rates) for found, step, rates in caused if found == name]
-        usd, lost = sum(waste(*each) for each in own), sum(step.lost for step, _ in own)
-        yield Lever(name, title, action, "ceiling", usd, len(own), lost)
+        own = [(transition, rates) for found, transition, rates in caused if found == name]
+        usd, missed = sum(waste(*each) for each in own), sum(transition.missed for transition, _ in own)
+        yield Lever(name, title, action, "ceiling", usd, len(own), missed)
 
 
 def _lifetimes(side: _Priced, prefix: str, whose: str, setting: str) -> Iterator[Lever]:
     # Each switch is replayed on the calls that had the other lifetime.
     to_hour = to_short = 0.0
-    for stretch, rates in side.stretches:
-        to_hour += hour_gain(rates, 0, stretch.cache_write - stretch.cache_write_1h)
-        to_short -= hour_gain(rates, 0, stretch.cache_write_1h)
+    for bucket, rates in side.buckets:
+        to_hour += hour_gain(rates, 0, bucket.cache_write - bucket.cache_write_1h)
+        to_short -= hour_gain(rates, 0, bucket.cache_write_1h)
     pauses = [
-        (step, rates) for step, rates in side.steps if FIVE_MINUTES < step.gap <= HOUR and step.same_prefix
+        (transition, rates)
+        for transition, rates in side.transitions
+        if FIVE_MINUTES < transition.gap <= HOUR and transition.same_prefix
     ]
 
     # A rescued token is read rather than written, so it is also spared the premium.
-    rescued = [(step.lost, rates) for step, rates in pauses if step.ttl == FIVE_MINUTES]
+    rescued = [(transition.missed, rates) for transition, rates in pauses if transition.ttl == FIVE_MINUTES]
     to_hour += sum(hour_gain(rates, tokens, -tokens) for tokens, rates in rescued)
-    expired = [(step.cache_read, rates) for step, rates in pauses if step.ttl == HOUR]
+    expired = [(transition.cache_read, rates) for transition, rates in pauses if transition.ttl == HOUR]
     to_short -= sum(hour_gain(rates, tokens, 0) for tokens, rates in expired)
     for ttl, words, net, affected in (
         ("1h", "one-hour", to_hour, rescued),
@@ -158,18 +168,20 @@ def _lifetimes(side: _Priced, prefix: str, whose: str, setting: str) -> Iterator
 def _keep_alive(main: _Priced) -> Lever:
     """Nobody knows whether the user will return, so every pause pays, the one after the last call too."""
     pauses = []
-    for step, rates in (*main.steps, *main.endings):
-        interval = step.ttl - MARGIN_SECONDS
-        if step.gap > interval:
-            needed = (step.gap - step.ttl) / interval
-            lost = step.lost if step.gap > step.ttl and step.same_prefix else 0
-            ping = step.previous_cached * rates.cache_read / MILLION
-            pauses.append((step.gap / interval, needed, ping, lost and waste(step, rates), lost))
+    for transition, rates in (*main.transitions, *main.endings):
+        interval = transition.ttl - MARGIN_SECONDS
+        if transition.gap > interval:
+            needed = (transition.gap - transition.ttl) / interval
+            missed = transition.missed if transition.gap > transition.ttl and transition.same_prefix else 0
+            ping = transition.previous_cached * rates.cache_read / MILLION
+            pauses.append(
+                (transition.gap / interval, needed, ping, missed and waste(transition, rates), missed)
+            )
 
     def replay(limit: int) -> Lever:
         spent = sum(int(min(due, limit)) * ping for due, _, ping, _, _ in pauses)
-        bridged = [(saved, lost) for _, needed, _, saved, lost in pauses if lost and needed <= limit]
-        net, tokens = sum(saved for saved, _ in bridged) - spent, sum(lost for _, lost in bridged)
+        bridged = [(saved, missed) for _, needed, _, saved, missed in pauses if missed and needed <= limit]
+        net, tokens = sum(saved for saved, _ in bridged) - spent, sum(missed for _, missed in bridged)
         title = f"Keep the cache alive for up to {counted(limit, 'ping')}"
         action = "`cachefixctl enable keep-alive` (API keys only)"
         return Lever("keep-alive", title, action, "replayed", net, len(bridged), tokens)
@@ -180,11 +192,11 @@ def _keep_alive(main: _Priced) -> Lever:
 def _skills(selection: Selection) -> Lever:
     calls, tokens, cost = 0, 0, 0.0
     for thread in selection.main:
-        for stretch in thread.stretches if thread.skill_tokens else ():
-            if rates := rates_of(selection.prices, stretch):
-                listed = thread.skill_tokens * len(stretch.times)
+        for bucket in thread.buckets if thread.skill_tokens else ():
+            if rates := rates_of(selection.prices, bucket):
+                listed = thread.skill_tokens * len(bucket.times)
                 calls, tokens, cost = (
-                    calls + len(stretch.times),
+                    calls + len(bucket.times),
                     tokens + listed,
                     cost + listed * rates.cache_read,
                 )
@@ -195,8 +207,8 @@ def _skills(selection: Selection) -> Lever:
 
 
 def _terse(main: _Priced) -> Lever:
-    calls = sum(len(stretch.times) for stretch, _ in main.stretches)
-    tokens = int(TERSE_SHARE * sum(stretch.output for stretch, _ in main.stretches))
-    usd = TERSE_SHARE * sum(stretch.output * rates.output for stretch, rates in main.stretches) / MILLION
+    calls = sum(len(bucket.times) for bucket, _ in main.buckets)
+    tokens = int(TERSE_SHARE * sum(bucket.output for bucket, _ in main.buckets))
+    usd = TERSE_SHARE * sum(bucket.output * rates.output for bucket, rates in main.buckets) / MILLION
     action = f"Ask for them in CLAUDE.md; assumes {TERSE_SHARE:.0%} less output"
     return Lever("terse-output", "Get shorter answers", action, "estimate", usd, calls, tokens)

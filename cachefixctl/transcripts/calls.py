@@ -5,7 +5,7 @@ from typing import cast
 from msgspec import Struct
 from msgspec.structs import astuple
 
-# What can happen between two calls. Each is one bit of `Call.events`, so only add to the end.
+# What can happen between two calls. Each is one bit of `TranscriptCall.events`, so only add to the end.
 EVENTS = (
     "user_turn",
     "compaction",
@@ -64,7 +64,7 @@ class Tokens(Struct, array_like=True, gc=False):
         return cast(Counters, astuple(self)[: len(Tokens.__struct_fields__)])
 
 
-class Call(Tokens, array_like=True, gc=False):
+class TranscriptCall(Tokens, array_like=True, gc=False):
     """With an advisor the counters sum several passes, and `context` is the size of the last one."""
 
     advisors: tuple[Tokens, ...]  # billed on top of the counters
@@ -81,10 +81,10 @@ class Call(Tokens, array_like=True, gc=False):
     effort: str | None
     miss_reason: str | None  # as stated by the API
     used_tool: bool
-    secondhand: bool  # copied from another session, or echoed in a progress row
+    copied: bool  # copied from another session, or echoed in a progress row
     events: int  # since the thread's previous call
 
-    def absorb(self, other: "Call") -> bool:
+    def merge(self, other: "TranscriptCall") -> bool:
         """Take in another row of the same call, and say whether that changed a figure."""
         # Early rows can hold partial counts.
         fuller = (other.output, len(other.advisors), other.context) > (

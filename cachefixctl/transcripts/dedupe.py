@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from cachefixctl.transcripts.calls import Call
+from cachefixctl.transcripts.calls import TranscriptCall
 from cachefixctl.transcripts.transcript import Transcript
 
 BATCH_CALLS = 10_000
@@ -24,28 +24,28 @@ class _Claim(NamedTuple):
     """A file's claim to a call. The lowest one is the original."""
 
     by_subagent: bool
-    secondhand: bool
+    copied: bool
     at: float
     last_call: float  # a copy goes on after its original stops
     modified: float
     file: int
-    part: int
+    chunk: int
     place: int
 
 
-class _Record(msgspec.Struct, gc=False):
+class _Sighting(msgspec.Struct, gc=False):
     claim: _Claim
-    call: Call
+    call: TranscriptCall
     amended: bool = False  # the rows disagreed, so `call` may differ from what its owner holds
 
-    def join(self, other: "_Record") -> None:
+    def join(self, other: "_Sighting") -> None:
         if other.claim < self.claim:
             self.claim, self.call, other.call = other.claim, other.call, self.call
-        self.absorb(other.call)
+        self.merge(other.call)
         self.amended = self.amended or other.amended
 
-    def absorb(self, row: Call) -> None:
-        self.amended = self.call.absorb(row) or self.amended
+    def merge(self, row: TranscriptCall) -> None:
+        self.amended = self.call.merge(row) or self.amended
 
 
 class Ownership:
@@ -54,33 +54,35 @@ class Ownership:
     def __init__(self, transcripts: Sequence[Transcript]) -> None:
         self._transcripts = transcripts
         self._verdicts = [
-            [bytearray(len(part.listed_marks())) for part in each.packed] for each in transcripts
+            [bytearray(len(chunk.listed_id_hashes())) for chunk in each.chunks] for each in transcripts
         ]
         self._amended: dict[tuple[int, int, int], bytes] = {}
-        for marks in _repeated_marks([part.listed_marks() for each in transcripts for part in each.packed]):
-            for record in _without_replays(_merged(self._records(marks))):
-                *_, file, part, place = record.claim
-                self._verdicts[file][part][place] = OWNED
+        for id_hashes in _repeated_id_hashes(
+            [chunk.listed_id_hashes() for each in transcripts for chunk in each.chunks]
+        ):
+            for record in _without_replays(_merged(self._records(id_hashes))):
+                *_, file, chunk, place = record.claim
+                self._verdicts[file][chunk][place] = OWNED
                 if record.amended:
-                    self._amended[file, part, place] = msgspec.msgpack.encode(record.call)
+                    self._amended[file, chunk, place] = msgspec.msgpack.encode(record.call)
 
-    def walk(self, file: int) -> Iterator[tuple[Call, bool]]:
+    def walk(self, file: int) -> Iterator[tuple[TranscriptCall, bool]]:
         """The calls of one transcript in its order, each once, and whether it owns them."""
         transcript, amended = self._transcripts[file], self._amended
         pending: dict[str, int] = {}
-        last: Call | None = None
-        for part, packed in enumerate(transcript.packed):
+        last: TranscriptCall | None = None
+        for chunk, packed in enumerate(transcript.chunks):
             calls, trailing = packed.unpack()
-            for place, verdict in enumerate(self._verdicts[file][part]):
+            for place, verdict in enumerate(self._verdicts[file][chunk]):
                 call = calls[place]
                 events = call.events | pending.pop(call.agent, 0) if pending else call.events
                 if verdict == REPEAT:
                     pending[call.agent] = events
                     if last and last.message_id == call.message_id and last.request_id == call.request_id:
-                        last.absorb(call)  # as `scan` would have, had the rows been in one part
+                        last.merge(call)  # as `scan` would have, had the rows been in one part
                     continue
-                if amended and (merged := amended.get((file, part, place))):
-                    call = msgspec.msgpack.decode(merged, type=Call)
+                if amended and (merged := amended.get((file, chunk, place))):
+                    call = msgspec.msgpack.decode(merged, type=TranscriptCall)
                 call.events = events
                 call.at = call.at or (last.at if last else transcript.modified)
                 last = call
@@ -88,36 +90,38 @@ class Ownership:
             for agent, events in trailing.items():
                 pending[agent] = pending.get(agent, 0) | events
 
-    def _records(self, marks: set[int]) -> Iterator[_Record]:
+    def _records(self, id_hashes: set[int]) -> Iterator[_Sighting]:
         """Each file's record of the calls that have these marks. Until it wins, a record is a copy."""
         for file, transcript in enumerate(self._transcripts):
-            age = (max(each.last_call for each in transcript.packed), transcript.modified)
-            records: dict[tuple[str, str, bool], _Record] = {}
-            for part, packed in enumerate(transcript.packed):
-                listed, verdicts = packed.listed_marks(), self._verdicts[file][part]
-                if marks.isdisjoint(listed):
+            age = (max(each.last_call for each in transcript.chunks), transcript.modified)
+            records: dict[tuple[str, str, bool], _Sighting] = {}
+            for chunk, packed in enumerate(transcript.chunks):
+                listed, verdicts = packed.listed_id_hashes(), self._verdicts[file][chunk]
+                if id_hashes.isdisjoint(listed):
                     continue
-                for place, call in compress(enumerate(packed.unpack()[0]), map(marks.__contains__, listed)):
+                for place, call in compress(
+                    enumerate(packed.unpack()[0]), map(id_hashes.__contains__, listed)
+                ):
                     key = (call.message_id, call.request_id, bool(call.agent))
                     if record := records.get(key):
                         verdicts[place] = REPEAT
-                        record.absorb(call)
+                        record.merge(call)
                         record.claim = record.claim._replace(at=record.call.at or math.inf)
                     else:
                         verdicts[place] = COPY
-                        claim = _Claim(key[2], call.secondhand, call.at or math.inf, *age, file, part, place)
-                        records[key] = _Record(claim, call)
+                        claim = _Claim(key[2], call.copied, call.at or math.inf, *age, file, chunk, place)
+                        records[key] = _Sighting(claim, call)
             yield from records.values()
 
 
-def _repeated_marks(parts: list[Sequence[int]]) -> Iterator[set[int]]:
+def _repeated_id_hashes(chunks: list[Sequence[int]]) -> Iterator[set[int]]:
     """In batches of neighbours, so that each batch needs few parts unpacked."""
-    repeated = {first for first, second in pairwise(sorted(chain.from_iterable(parts))) if first == second}
+    repeated = {first for first, second in pairwise(sorted(chain.from_iterable(chunks))) if first == second}
     batch: set[int] = set()
-    for marks in parts:
+    for id_hashes in chunks:
         if not repeated:
             break
-        found = repeated.intersection(marks)
+        found = repeated.intersection(id_hashes)
         repeated -= found
         batch |= found
         if len(batch) >= BATCH_CALLS or not repeated:
@@ -125,9 +129,9 @@ def _repeated_marks(parts: list[Sequence[int]]) -> Iterator[set[int]]:
             batch = set()
 
 
-def _merged(records: Iterable[_Record]) -> list[_Record]:
-    by_request: dict[tuple[str, str], _Record] = {}
-    by_file: dict[tuple[str, int], _Record] = {}
+def _merged(records: Iterable[_Sighting]) -> list[_Sighting]:
+    by_request: dict[tuple[str, str], _Sighting] = {}
+    by_file: dict[tuple[str, int], _Sighting] = {}
     unlabelled = []
     for record in records:
         call = record.call
@@ -143,8 +147,8 @@ def _merged(records: Iterable[_Record]) -> list[_Record]:
 
 
 def _placed(
-    unlabelled: list[_Record], known: list[_Record], by_file: dict[tuple[str, int], _Record]
-) -> list[_Record]:
+    unlabelled: list[_Sighting], known: list[_Sighting], by_file: dict[tuple[str, int], _Sighting]
+) -> list[_Sighting]:
     """Some gateways send no request id and reuse message ids, so across files a row's time must match too.
 
     Returns the records that matched no other.
@@ -165,13 +169,13 @@ def _placed(
     return new
 
 
-def _without_replays(records: list[_Record]) -> list[_Record]:
+def _without_replays(records: list[_Sighting]) -> list[_Sighting]:
     """A side question's transcript repeats the main thread's messages, under new request ids."""
     main = [each.call for each in records if not each.claim.by_subagent]
     anywhere = {call.message_id for call in main if call.request_id}
     in_session = {(call.message_id, call.session) for call in main}
 
-    def is_replay(call: Call) -> bool:
+    def is_replay(call: TranscriptCall) -> bool:
         if call.request_id and call.message_id in anywhere:
             return True
         return (call.message_id, call.session) in in_session

@@ -17,9 +17,9 @@ import zstandard
 
 from cachefixctl.transcripts.reader import find_transcripts
 from cachefixctl.transcripts.scan import RANGE_BYTES, ranges, scan
-from cachefixctl.transcripts.store import SCHEMA, Known, Signature, Store
+from cachefixctl.transcripts.store import SCHEMA, FileRecord, IndexTables, Signature
 from cachefixctl.transcripts.threads import Thread, summarise
-from cachefixctl.transcripts.transcript import Packed, Transcript
+from cachefixctl.transcripts.transcript import PackedChunk, Transcript
 from cachefixctl.transcripts.workers import Workers
 from cachefixd.api.prices import Prices
 from cachefixd.base import paths
@@ -33,7 +33,7 @@ FILE_OVERHEAD = 30_000
 SUMMARY_BATCH_BYTES = 100_000
 
 
-class Figures(NamedTuple):
+class History(NamedTuple):
     threads: list[Thread]
     skipped_lines: int
     unreadable: list[str]
@@ -54,13 +54,13 @@ def location(claude_dir: Path) -> Path:
     return paths.state_dir() / "ledger" / f"{name}.sqlite"
 
 
-def load(claude_dir: Path, *, keep: bool = True) -> Figures:
+def load(claude_dir: Path, *, keep: bool = True) -> History:
     """The figures of a config folder. Without `keep`, the index is neither read nor written."""
     projects, path = claude_dir / "projects", location(claude_dir)
     fault = None
     if keep and (os.path.exists(projects) or os.path.exists(path)):
         try:
-            with _turn(path):
+            with _locked(path):
                 return _load_or_rebuild(path, projects)
         except (sqlite3.Error, OSError) as error:
             fault = (
@@ -69,13 +69,13 @@ def load(claude_dir: Path, *, keep: bool = True) -> Figures:
             )
     with closing(sqlite3.connect(":memory:")) as connection:
         connection.executescript(SCHEMA)
-        return _refresh(Store(connection), projects)._replace(fault=fault)
+        return _refresh(IndexTables(connection), projects)._replace(fault=fault)
 
 
-def _load_or_rebuild(path: Path, projects: Path) -> Figures:
-    def attempt() -> Figures:
+def _load_or_rebuild(path: Path, projects: Path) -> History:
+    def attempt() -> History:
         with closing(sqlite.connect(path, [SCHEMA])) as connection:
-            return _refresh(Store(connection), projects)
+            return _refresh(IndexTables(connection), projects)
 
     try:
         return attempt()
@@ -89,7 +89,7 @@ def _load_or_rebuild(path: Path, projects: Path) -> Figures:
 
 
 @contextmanager
-def _turn(path: Path) -> Iterator[None]:
+def _locked(path: Path) -> Iterator[None]:
     """A second run waits, and then finds its work done."""
     for folder in (path.parent.parent, path.parent):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -102,16 +102,16 @@ def _turn(path: Path) -> Iterator[None]:
         yield
 
 
-def _refresh(store: Store, projects: Path) -> Figures:
+def _refresh(tables: IndexTables, projects: Path) -> History:
     found, unreadable = find_transcripts(projects)
     root = os.path.join(projects, "")
-    known = store.files()
+    known = tables.files()
     jobs: list[_Job] = []
     for path, status in found.items():
         record, signature = known.pop(path[len(root) :], None), Signature.of(status)
         if record and record.signature == signature:
             if record.gone:
-                store.set_gone(record.id, False)
+                tables.set_gone(record.id, False)
         elif record or signature.size:
             try:
                 jobs += _plan(path, signature, record)
@@ -119,20 +119,20 @@ def _refresh(store: Store, projects: Path) -> Figures:
                 unreadable.append(path)
     for name, record in known.items():
         if not record.gone and not (root + name).startswith(tuple(unreadable)):
-            store.set_gone(record.id, True)
+            tables.set_gone(record.id, True)
     # On a first run the list prices have yet to be extracted.
     with Workers(meanwhile=Prices) as workers:
-        unreadable += _read(store, workers, jobs, root)
-        _summarise(store, workers)
+        unreadable += _read(tables, workers, jobs, root)
+        _summarise(tables, workers)
     threads, skipped = [], 0
     decode = msgspec.msgpack.Decoder(list[Thread]).decode
-    for lines, encoded in store.summaries():
+    for lines, encoded in tables.summaries():
         skipped += lines
         threads += decode(encoded)
-    return Figures(threads, skipped, sorted(unreadable), sum(job.end - job.start for job in jobs))
+    return History(threads, skipped, sorted(unreadable), sum(job.end - job.start for job in jobs))
 
 
-def _plan(path: str, now: Signature, record: Known | None) -> list[_Job]:
+def _plan(path: str, now: Signature, record: FileRecord | None) -> list[_Job]:
     start, file = 0, None
     if record:
         if now.inode == record.signature.inode and now.size > record.signature.size:
@@ -151,7 +151,7 @@ def _fingerprint(file: BinaryIO, end: int) -> bytes:
     ).digest()
 
 
-def _read(store: Store, workers: Workers, jobs: list[_Job], root: str) -> list[str]:
+def _read(tables: IndexTables, workers: Workers, jobs: list[_Job], root: str) -> list[str]:
     """Returns the files that could not be read."""
     sizes = [job.end - job.start + FILE_OVERHEAD for job in jobs]
     results = workers.map(_scan_job, zip(jobs, sizes, strict=True), RANGE_BYTES)
@@ -167,39 +167,42 @@ def _read(store: Store, workers: Workers, jobs: list[_Job], root: str) -> list[s
             if result is None or job.path in failed:
                 failed[job.path] = None
                 continue
-            parts, fingerprint = result
+            chunks, fingerprint = result
             # Until its last range is in, a file looks like one that has grown since.
-            state = (*job.signature._replace(size=job.end), parts[-1].end, fingerprint)
+            state = (*job.signature._replace(size=job.end), chunks[-1].end, fingerprint)
             if file := job.file or added.get(job.path):
-                store.update(file, state, parts)
+                tables.update(file, state, chunks)
             else:
-                added[job.path] = store.add(job.path[len(root) :], state, parts)
+                added[job.path] = tables.add(job.path[len(root) :], state, chunks)
             if time.monotonic() - committed > COMMIT_SECONDS:
-                store.commit()
+                tables.commit()
                 committed = time.monotonic()
-    store.commit()
+    tables.commit()
     return [path for path in failed if os.path.exists(path)]
 
 
-def _scan_job(job: _Job) -> tuple[list[Packed], bytes] | None:
+def _scan_job(job: _Job) -> tuple[list[PackedChunk], bytes] | None:
     try:
         with open(job.path, "rb", buffering=0) as file:
-            parts = scan(file, job.start, job.end)
-            return [Packed.of(part) for part in parts], _fingerprint(file, parts[-1].end)
+            chunks = scan(file, job.start, job.end)
+            return [PackedChunk.of(chunk) for chunk in chunks], _fingerprint(file, chunks[-1].end)
     except OSError:
         return None
 
 
-def _summarise(store: Store, workers: Workers) -> None:
-    families = store.unsummarised()
+def _summarise(tables: IndexTables, workers: Workers) -> None:
+    file_groups = tables.unsummarised()
     jobs = (
-        (files, sum(len(part.body) for file in files for part in file.packed)) for files in families.values()
+        (files, sum(len(chunk.body) for file in files for chunk in file.chunks))
+        for files in file_groups.values()
     )
-    for family, summary in zip(families, workers.map(_summary_job, jobs, SUMMARY_BATCH_BYTES), strict=True):
-        store.put_summary(family, *summary)
-    store.commit()
+    for file_group, summary in zip(
+        file_groups, workers.map(_summary_job, jobs, SUMMARY_BATCH_BYTES), strict=True
+    ):
+        tables.put_summary(file_group, *summary)
+    tables.commit()
 
 
 def _summary_job(transcripts: list[Transcript]) -> tuple[int, bytes]:
-    skipped = sum(part.skipped for each in transcripts for part in each.packed)
+    skipped = sum(chunk.skipped for each in transcripts for chunk in each.chunks)
     return skipped, msgspec.msgpack.encode(summarise(transcripts))

@@ -1,9 +1,9 @@
 """Telling a cache break from ordinary growth, and naming its cause."""
 
-from cachefixctl.transcripts.calls import COMPACTION, SYNTHETIC, Call
+from cachefixctl.transcripts.calls import COMPACTION, SYNTHETIC, TranscriptCall
 
 FIVE_MINUTES, HOUR = 300, 3600
-SMALLEST_BREAK = 20_000
+SMALLEST_MISS = 20_000
 SMALLEST_SHARE = 0.2
 SHRUNK = 0.7
 
@@ -20,14 +20,14 @@ CLASSES = {
 }
 
 
-def lost_tokens(before: Call, call: Call) -> int:
+def lost_tokens(before: TranscriptCall, call: TranscriptCall) -> int:
     """What had been cached and was written again. New content, however large, is not in it."""
     return max(min(min(before.cached, call.context) - call.first_read, call.cache_write), 0)
 
 
-def classify(before: Call, call: Call, lost: int, ttl: int, events: int) -> str | None:
+def classify(before: TranscriptCall, call: TranscriptCall, missed: int, ttl: int, events: int) -> str | None:
     """The class of the break between two calls of a thread, or None if there was none."""
-    if lost <= max(SMALLEST_BREAK, SMALLEST_SHARE * min(before.context, call.context)):
+    if missed <= max(SMALLEST_MISS, SMALLEST_SHARE * min(before.context, call.context)):
         return None
     stated = call.miss_reason
     if stated in ("tools_changed", "system_changed"):

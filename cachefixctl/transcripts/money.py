@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from cachefixctl.transcripts.calls import Call, Tokens
-from cachefixctl.transcripts.threads import Step
+from cachefixctl.transcripts.calls import Tokens, TranscriptCall
+from cachefixctl.transcripts.threads import Transition
 from cachefixd.api.prices import MILLION, WEB_SEARCH_DOLLARS, Prices, Rates
 
 KINDS = {
@@ -27,9 +27,9 @@ def write_rate(tokens: Tokens, rates: Rates) -> float:
     return rates.cache_write_5m + hourly * (rates.cache_write_1h - rates.cache_write_5m)
 
 
-def waste(step: Step, rates: Rates) -> float:
+def waste(transition: Transition, rates: Rates) -> float:
     """What a miss cost beyond the hit that it could have been."""
-    return step.lost * (write_rate(step, rates) - rates.cache_read) / MILLION
+    return transition.missed * (write_rate(transition, rates) - rates.cache_read) / MILLION
 
 
 def rounded(dollars: float | None) -> float | None:
@@ -71,12 +71,12 @@ class Bill(Struct, gc=False):
             self.write_cost += tokens.cache_write * write_rate(tokens, rates)
             self.read_cost += tokens.cache_read * rates.cache_read
 
-    def add_break(self, step: Step, rates: Rates | None) -> None:
+    def add_miss(self, transition: Transition, rates: Rates | None) -> None:
         """Mark as a rebuild some of the writes that `add` has counted."""
         self.breaks += 1
-        self.rebuilt += step.lost
+        self.rebuilt += transition.missed
         if rates:
-            self.rebuilt_cost += step.lost * write_rate(step, rates)
+            self.rebuilt_cost += transition.missed * write_rate(transition, rates)
 
     @property
     def usd(self) -> float | None:
@@ -115,7 +115,7 @@ class Bill(Struct, gc=False):
         }
 
 
-def bill_of(calls: Iterable[Call], prices: Prices) -> Bill:
+def bill_of(calls: Iterable[TranscriptCall], prices: Prices) -> Bill:
     """The totals of some calls, their advisors included. It does not look for breaks."""
     bill = Bill()
     for call in calls:

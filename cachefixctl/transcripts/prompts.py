@@ -5,7 +5,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from cachefixctl.transcripts.scan import LONGEST_LINE
+from cachefixctl.transcripts.scan import MAX_LINE_BYTES
 
 EXCERPT = 60
 LINES_SEARCHED = 50
@@ -13,7 +13,7 @@ LINES_SEARCHED = 50
 
 def opening_prompt(path: Path) -> str | None:
     with suppress(OSError), path.open("rb") as file:
-        for line in islice(iter(lambda: file.readline(LONGEST_LINE), b""), LINES_SEARCHED):
+        for line in islice(iter(lambda: file.readline(MAX_LINE_BYTES), b""), LINES_SEARCHED):
             with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
                 row = json.loads(line)
                 if row["type"] == "user" and not row.get("isMeta"):

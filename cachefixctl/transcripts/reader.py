@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from cachefixctl.transcripts.calls import Call
+from cachefixctl.transcripts.calls import TranscriptCall
 from cachefixctl.transcripts.dedupe import Ownership
 from cachefixctl.transcripts.scan import ranges, scan
-from cachefixctl.transcripts.transcript import Packed, Transcript
+from cachefixctl.transcripts.transcript import PackedChunk, Transcript
 
 
 class Listing(NamedTuple):
@@ -49,7 +49,7 @@ def _note_unreadable(listing: Listing, path: str, error: OSError) -> None:
         listing.unreadable.append(path)
 
 
-def read_calls(sources: Path | Iterable[Path]) -> list[Call]:
+def read_calls(sources: Path | Iterable[Path]) -> list[TranscriptCall]:
     """The calls in transcript files or config folders, each once, oldest first. Nothing is written."""
     paths = [sources] if isinstance(sources, Path) else sources
     transcripts = [_read(path) for source in paths for path in _files_in(source)]
@@ -69,5 +69,7 @@ def _files_in(source: Path) -> Iterator[str]:
 def _read(path: str) -> Transcript:
     with open(path, "rb") as file:
         status = os.fstat(file.fileno())
-        packed = [Packed.of(part) for cut in ranges(path, 0, status.st_size) for part in scan(file, *cut)]
+        packed = [
+            PackedChunk.of(chunk) for cut in ranges(path, 0, status.st_size) for chunk in scan(file, *cut)
+        ]
     return Transcript(path, "", status.st_mtime, packed)

@@ -29,7 +29,7 @@ def is_whole_result(block: bytes, start: int, end: int) -> bool:
         return False
     try:
         row = rows.decode(_outline(block, start, end))
-    except rows.DAMAGE:
+    except rows.DECODE_ERRORS:
         return False
     content = row.message and row.message.content
     return row.type == "progress" or (row.type == "user" and type(content) is list and TOOL_RESULT in content)

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 Count = Annotated[int, Meta(ge=0, le=10**12)] | None
 
 # A tear costs one failure for each object that it left open, so this only stops hopeless lines.
-MOST_FAILURES = 64
+MAX_FAILURES = 64
 _OBJECT_START = re.compile(r'{\s*"')
 _PADDING = " \t\r\n\ufeff"
 
@@ -80,7 +80,7 @@ class Row(Struct, rename="camel", gc=False):
 
 decode = msgspec.json.Decoder(Row).decode
 # What `decode` raises for a line that needs `salvage`.
-DAMAGE = (ValueError, RecursionError)
+DECODE_ERRORS = (ValueError, RecursionError)
 
 
 def salvage(line: bytes) -> tuple[list[Row], bool]:
@@ -91,11 +91,11 @@ def salvage(line: bytes) -> tuple[list[Row], bool]:
     text = line.decode(errors="replace")
     decoder = json.JSONDecoder(strict=False)
     found, position, failures, lossy = [], 0, 0, False
-    while failures < MOST_FAILURES and (start := text.find("{", position)) >= 0:
+    while failures < MAX_FAILURES and (start := text.find("{", position)) >= 0:
         lossy = lossy or bool(text[position:start].strip(_PADDING))
         try:
             value, position = decoder.raw_decode(text, start)
-        except DAMAGE:
+        except DECODE_ERRORS:
             # Braces are common in a torn string, but there a quote after one is escaped.
             opening = _OBJECT_START.search(text, start + 1)
             position = opening.start() if opening else len(text)
@@ -117,7 +117,7 @@ def _tolerant(value: Any, kind: Any) -> Any:
             return [_tolerant(item, *get_args(option)) for item in value if isinstance(item, dict)]
     try:
         return msgspec.convert(value, kind, strict=False)
-    except DAMAGE:
+    except DECODE_ERRORS:
         return None
 
 

@@ -16,9 +16,9 @@ from cachefixctl.transcripts.calls import (
     MAIN,
     SYNTHETIC,
     UNNAMED_AGENT,
-    Call,
     Counters,
     Tokens,
+    TranscriptCall,
 )
 from cachefixctl.transcripts.rows import Message, Row, Typed, Usage
 
@@ -26,7 +26,7 @@ RANGE_BYTES = 8 << 20
 # Small enough to stay in the processor's cache while it is searched.
 BLOCK_BYTES = 256 << 10
 # Twice the API's largest request, since a row holds a tool's result twice.
-LONGEST_LINE = 64 << 20
+MAX_LINE_BYTES = 64 << 20
 CHARACTERS_PER_TOKEN = 4
 # Attachments that the client keeps for itself.
 NEVER_SENT = ("prompt_snapshot", "hook_success")
@@ -35,11 +35,11 @@ LATEST_TIME = 2.2e11
 TOOL_USE = Typed("tool_use")
 
 
-class Part(Struct):
+class Chunk(Struct):
     start: int
     end: int  # equals `start` for a last line without its newline, which must be read again
     skipped: int = 0
-    calls: list[Call] = []
+    calls: list[TranscriptCall] = []
     pending: dict[str, int] = {}  # for each agent, the events that no call has followed yet
     attached_tokens: int = 0  # before the first call
     skill_tokens: int = 0
@@ -67,36 +67,38 @@ def _line_end(file: BinaryIO, position: int, limit: int) -> int:
     return limit
 
 
-def scan(file: BinaryIO, start: int, end: int) -> list[Part]:
+def scan(file: BinaryIO, start: int, end: int) -> list[Chunk]:
     """The lines of the range. An unfinished last one gets a part of its own."""
     scanner = _Scanner(file.name, start)
-    part = scanner.part
-    while part.end < end and (block := os.pread(file.fileno(), min(BLOCK_BYTES, end - part.end), part.end)):
+    chunk = scanner.chunk
+    while chunk.end < end and (
+        block := os.pread(file.fileno(), min(BLOCK_BYTES, end - chunk.end), chunk.end)
+    ):
         if taken := scanner.take_lines(block):
-            part.end += taken
+            chunk.end += taken
             continue
         # One line fills the block.
-        stop = _line_end(file, part.end + len(block), end)
+        stop = _line_end(file, chunk.end + len(block), end)
         finished = os.pread(file.fileno(), 1, stop - 1) == b"\n"
         if not finished:
-            scanner = _Scanner(file.name, part.end)
-        if stop - part.end > LONGEST_LINE:
-            scanner.part.skipped += 1
+            scanner = _Scanner(file.name, chunk.end)
+        if stop - chunk.end > MAX_LINE_BYTES:
+            scanner.chunk.skipped += 1
         elif finished:
-            scanner.take_lines(os.pread(file.fileno(), stop - part.end, part.end))
+            scanner.take_lines(os.pread(file.fileno(), stop - chunk.end, chunk.end))
         else:
-            scanner.salvage(os.pread(file.fileno(), stop - part.end, part.end))
+            scanner.salvage(os.pread(file.fileno(), stop - chunk.end, chunk.end))
         if not finished:
-            return [part, scanner.part]
-        part.end = stop
-    return [part]
+            return [chunk, scanner.chunk]
+        chunk.end = stop
+    return [chunk]
 
 
 class _Scanner:
     def __init__(self, path: str, start: int) -> None:
-        self.part = Part(start, start)
-        self.calls, self.pending = self.part.calls, self.part.pending
-        self.last: Call | None = None
+        self.chunk = Chunk(start, start)
+        self.calls, self.pending = self.chunk.calls, self.chunk.pending
+        self.last: TranscriptCall | None = None
         self.last_usage: Usage | None = None
         folder, below, _ = path.rpartition(f"{os.sep}subagents{os.sep}")
         name = os.path.basename(path).removesuffix(".jsonl")
@@ -111,7 +113,7 @@ class _Scanner:
             if end - start < large or not results.is_whole_result(block, start, end):
                 try:
                     row = decode(view[start:end])
-                except rows.DAMAGE:
+                except rows.DECODE_ERRORS:
                     self.salvage(block[start:end])
                 else:
                     self.take(row)
@@ -120,7 +122,7 @@ class _Scanner:
 
     def salvage(self, line: bytes) -> None:
         found, lossy = rows.salvage(line)
-        self.part.skipped += lossy
+        self.chunk.skipped += lossy
         for row in found:
             self.take(row)
 
@@ -149,10 +151,10 @@ class _Scanner:
         if kind in BIT:
             self._note(agent, BIT[kind])
         if not self.calls and kind not in NEVER_SENT:
-            self.part.attached_tokens += len(str(attachment)) // CHARACTERS_PER_TOKEN
+            self.chunk.attached_tokens += len(str(attachment)) // CHARACTERS_PER_TOKEN
         if kind == "skill_listing":
             size = len(str(attachment.get("content"))) // CHARACTERS_PER_TOKEN
-            self.part.skill_tokens = max(self.part.skill_tokens, size)
+            self.chunk.skill_tokens = max(self.chunk.skill_tokens, size)
 
     def _reply(self, row: Row, outer: Row, agent: str) -> None:
         message = row.message
@@ -179,16 +181,16 @@ class _Scanner:
             last.events = self.pending.pop(agent, 0) if self.pending else 0
             self.calls.append(last)
         elif usage == self.last_usage and at >= last.at > 0 and not message.diagnostics:
-            # The usual further block of a reply, which needs no `Call` of its own.
+            # The usual further block of a reply, which needs no `TranscriptCall` of its own.
             last.row_times += (at,)
             last.used_tool = last.used_tool or used_tool
         else:
-            last.absorb(self._call(row, outer, message, usage, agent, at, used_tool))
+            last.merge(self._call(row, outer, message, usage, agent, at, used_tool))
         self.last_usage = usage
 
     def _call(
         self, row: Row, outer: Row, message: Message, usage: Usage, agent: str, at: float, used_tool: bool
-    ) -> Call:
+    ) -> TranscriptCall:
         model = message.model or "unknown"
         counters = _counters(usage, model)
         context, read, cached = counters[3], counters[6], counters[6] + counters[7]
@@ -203,7 +205,7 @@ class _Scanner:
                 read, cached = passes[0].cache_read_input_tokens or 0, last.cache_read + last.cache_write
         reason = message.diagnostics.cache_miss_reason if message.diagnostics else None
         session = outer.request_session_id or outer.session_id or self.session
-        return Call(
+        return TranscriptCall(
             *counters,
             advisors,
             read,

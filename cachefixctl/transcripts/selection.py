@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cachefixctl.transcripts.money import Bill, rates_of, rounded, waste
-from cachefixctl.transcripts.threads import Step, Stretch, Thread
+from cachefixctl.transcripts.threads import CallBucket, Thread, Transition
 from cachefixd.api.prices import Prices
 
 Key = TypeVar("Key", bound=Hashable)
@@ -43,22 +43,22 @@ class Selection:
         self.sessions = {name: sessions[name] for _, name in kept[-filters.last :]}
         for members in self.sessions.values():
             if len(members) > 1:
-                members.sort(key=lambda thread: (bool(thread.agent), thread.stretches[0].at))
+                members.sort(key=lambda thread: (bool(thread.agent), thread.buckets[0].at))
         self.threads = [thread for members in self.sessions.values() for thread in members]
         self.main = [thread for thread in self.threads if not thread.agent]
 
     def narrowed(self, since: date | None, until: date | None) -> "Selection":
         return Selection(self.threads, Filters(since=since, until=until, zone=self.filters.zone), self.prices)
 
-    def bills(self, key: Callable[[Thread, Stretch | Step], Key]) -> dict[Key, Bill]:
+    def bills(self, key: Callable[[Thread, CallBucket | Transition], Key]) -> dict[Key, Bill]:
         bills: dict[Key, Bill] = defaultdict(Bill)
         prices = self.prices
         for thread in self.threads:
-            for stretch in thread.stretches:
-                bills[key(thread, stretch)].add(stretch, len(stretch.times), rates_of(prices, stretch))
-            for step in thread.steps:
-                if step.kind:
-                    bills[key(thread, step)].add_break(step, rates_of(prices, step))
+            for bucket in thread.buckets:
+                bills[key(thread, bucket)].add(bucket, len(bucket.times), rates_of(prices, bucket))
+            for transition in thread.transitions:
+                if transition.cause:
+                    bills[key(thread, transition)].add_miss(transition, rates_of(prices, transition))
         return dict(bills)
 
     @cached_property
@@ -68,15 +68,24 @@ class Selection:
     def unpriced_models(self) -> list[str]:
         if not self.total.unpriced_tokens:
             return []
-        models = {stretch.model for stretch in stretches(self.threads)}
+        models = {bucket.model for bucket in buckets(self.threads)}
         return sorted(model for model in models if self.prices.rates(model) is None)
 
-    def breaks(self) -> list[tuple[Thread, Step]]:
-        return [(thread, step) for thread in self.threads for step in thread.steps if step.kind]
+    def breaks(self) -> list[tuple[Thread, Transition]]:
+        return [
+            (thread, transition)
+            for thread in self.threads
+            for transition in thread.transitions
+            if transition.cause
+        ]
 
-    def wasted(self, steps: list[Step]) -> float | None:
-        amounts = [waste(step, rates) for step in steps if (rates := rates_of(self.prices, step))]
-        return rounded(sum(amounts)) if amounts or not steps else None
+    def wasted(self, transitions: list[Transition]) -> float | None:
+        amounts = [
+            waste(transition, rates)
+            for transition in transitions
+            if (rates := rates_of(self.prices, transition))
+        ]
+        return rounded(sum(amounts)) if amounts or not transitions else None
 
     def day(self, at: float) -> date:
         return datetime.fromtimestamp(at, self.filters.zone).date()
@@ -85,18 +94,18 @@ class Selection:
         return datetime.fromtimestamp(at).astimezone(self.filters.zone).isoformat(timespec="seconds")
 
     def period(self) -> tuple[date, date] | None:
-        times = [stretch.at for stretch in stretches(self.threads)]
+        times = [bucket.at for bucket in buckets(self.threads)]
         return (self.day(min(times)), self.day(max(times))) if times else None
 
 
-def stretches(threads: Iterable[Thread]) -> Iterator[Stretch]:
-    return (stretch for thread in threads for stretch in thread.stretches)
+def buckets(threads: Iterable[Thread]) -> Iterator[CallBucket]:
+    return (bucket for thread in threads for bucket in thread.buckets)
 
 
 def contexts(threads: Iterable[Thread]) -> list[int]:
     sizes: list[int] = []
-    for stretch in stretches(threads):
-        sizes += stretch.contexts
+    for bucket in buckets(threads):
+        sizes += bucket.contexts
     return sizes
 
 
@@ -114,7 +123,7 @@ def ratio(part: float | None, whole: float | None) -> float | None:
 
 
 def _last_call(threads: list[Thread]) -> float:
-    return max([max(stretch.times) for thread in threads for stretch in thread.stretches if stretch.times])
+    return max([max(bucket.times) for thread in threads for bucket in thread.buckets if bucket.times])
 
 
 def _within(threads: list[Thread], filters: Filters) -> Iterator[Thread]:
@@ -130,15 +139,15 @@ def _within(threads: list[Thread], filters: Filters) -> Iterator[Thread]:
         if (thread.agent and not filters.subagents) or (wanted and wanted not in _slug(thread.project)):
             continue
         if filters.since or filters.until:
-            opening, ending = thread.opening, thread.ending
+            opening, ending = thread.first_call, thread.final_pause
             thread = replace(
                 thread,
-                stretches=[each for each in thread.stretches if start <= each.at <= end],
-                steps=[each for each in thread.steps if start <= each.at <= end],
-                opening=opening if opening and start <= opening.at <= end else None,
-                ending=ending if ending and start <= ending.at <= end else None,
+                buckets=[each for each in thread.buckets if start <= each.at <= end],
+                transitions=[each for each in thread.transitions if start <= each.at <= end],
+                first_call=opening if opening and start <= opening.at <= end else None,
+                final_pause=ending if ending and start <= ending.at <= end else None,
             )
-        if thread.stretches:
+        if thread.buckets:
             yield thread
 
 

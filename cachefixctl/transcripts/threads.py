@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from cachefixctl.transcripts.calls import BIT, COMPACTION, UNNAMED_AGENT, USER_TURN, Call, Tokens
+from cachefixctl.transcripts.calls import BIT, COMPACTION, UNNAMED_AGENT, USER_TURN, Tokens, TranscriptCall
 from cachefixctl.transcripts.dedupe import Ownership
-from cachefixctl.transcripts.misses import FIVE_MINUTES, HOUR, SHRUNK, SMALLEST_BREAK, classify, lost_tokens
+from cachefixctl.transcripts.misses import FIVE_MINUTES, HOUR, SHRUNK, SMALLEST_MISS, classify, lost_tokens
 from cachefixctl.transcripts.transcript import Transcript
 
 # Raise this with any change to what is derived here or in `dedupe` and `breaks`: the index then redoes it.
-EDITION = 1
+SUMMARY_VERSION = 1
 
 # Every time zone's midnight falls on a quarter of an hour, and every price tier starts on a band's edge.
 QUARTER_HOUR = 900
@@ -21,7 +21,7 @@ SHORTEST_PAUSE = 120
 LARGE_CONTEXT = 100_000
 
 
-class Stretch(Tokens, array_like=True, gc=False):
+class CallBucket(Tokens, array_like=True, gc=False):
     """Consecutive calls that share a day in every time zone, a price and a client version."""
 
     at: float
@@ -33,7 +33,7 @@ class Stretch(Tokens, array_like=True, gc=False):
     compactions: int
 
 
-class Step(Tokens, array_like=True, gc=False):
+class Transition(Tokens, array_like=True, gc=False):
     """A call that came after a pause, or that broke the cache."""
 
     at: float
@@ -45,8 +45,8 @@ class Step(Tokens, array_like=True, gc=False):
     previous_cached: int
     switched_model: bool
     events: int
-    lost: int
-    kind: str | None  # the class of the break, if it was one
+    missed: int
+    cause: str | None  # the class of the break, if it was one
 
     @property
     def reshaped(self) -> bool:
@@ -57,10 +57,10 @@ class Step(Tokens, array_like=True, gc=False):
     @property
     def same_prefix(self) -> bool:
         """Whether an entry that was still alive would have served this call."""
-        return self.kind in (None, "ttl") and not self.reshaped
+        return self.cause in (None, "ttl") and not self.reshaped
 
 
-class Opening(Struct, array_like=True, gc=False):
+class FirstCall(Struct, array_like=True, gc=False):
     """A call that had no history behind it."""
 
     at: float
@@ -77,10 +77,10 @@ class Thread(Struct, array_like=True, gc=False):
     project: str
     path: str
     skill_tokens: int = 0
-    opening: Opening | None = None
-    stretches: list[Stretch] = []
-    steps: list[Step] = []
-    ending: Step | None = None  # the endless pause after the last call
+    first_call: FirstCall | None = None
+    buckets: list[CallBucket] = []
+    transitions: list[Transition] = []
+    final_pause: Transition | None = None  # the endless pause after the last call
 
 
 def summarise(transcripts: Sequence[Transcript]) -> list[Thread]:
@@ -88,28 +88,28 @@ def summarise(transcripts: Sequence[Transcript]) -> list[Thread]:
     ownership = Ownership(transcripts)
     threads = []
     for file, transcript in enumerate(transcripts):
-        followers: dict[str, _Follower] = {}
+        builders: dict[str, _ThreadBuilder] = {}
         for call, owned in ownership.walk(file):
-            if not (follower := followers.get(call.agent)):
-                follower = followers[call.agent] = _Follower(transcript)
-            follower.add(call, owned)
-        threads += [thread for follower in followers.values() for thread in follower.finish()]
+            if not (builder := builders.get(call.agent)):
+                builder = builders[call.agent] = _ThreadBuilder(transcript)
+            builder.add(call, owned)
+        threads += [thread for builder in builders.values() for thread in builder.finish()]
     return threads
 
 
-class _Follower:
+class _ThreadBuilder:
     """Follows one agent through one file. A copied call is not counted, but the next is compared with it."""
 
     def __init__(self, transcript: Transcript) -> None:
         self.transcript = transcript
         self.threads: list[Thread] = []
-        self.before: Call | None = None
+        self.before: TranscriptCall | None = None
         self.ttl = FIVE_MINUTES
         self.number = 0
         self.key: object = None
-        self.stretch: Stretch
+        self.bucket: CallBucket
 
-    def add(self, call: Call, owned: bool) -> None:
+    def add(self, call: TranscriptCall, owned: bool) -> None:
         if owned:
             self._count(call)
             if self.before and call.context and call.agent != UNNAMED_AGENT:
@@ -119,7 +119,7 @@ class _Follower:
             if call.cache_write:
                 self.ttl = HOUR if call.cache_write_1h * 2 > call.cache_write else FIVE_MINUTES
 
-    def _count(self, call: Call) -> None:
+    def _count(self, call: TranscriptCall) -> None:
         self.number += 1
         key = (
             call.at // QUARTER_HOUR,
@@ -131,59 +131,69 @@ class _Follower:
             call.session,
         )
         if key == self.key:
-            stretch = self.stretch
-            stretch.input += call.input
-            stretch.output += call.output
-            stretch.cache_read += call.cache_read
-            stretch.cache_write += call.cache_write
-            stretch.cache_write_1h += call.cache_write_1h
-            stretch.web_searches += call.web_searches
+            bucket = self.bucket
+            bucket.input += call.input
+            bucket.output += call.output
+            bucket.cache_read += call.cache_read
+            bucket.cache_write += call.cache_write
+            bucket.cache_write_1h += call.cache_write_1h
+            bucket.web_searches += call.web_searches
         else:
             if not self.threads or self.threads[-1].session != call.session:
                 self._begin(call)
             self.key = key
-            stretch = self.stretch = self._new_stretch(call, call)
-        stretch.times.append(call.at)
-        stretch.contexts.append(call.context)
+            bucket = self.bucket = self._new_bucket(call, call)
+        bucket.times.append(call.at)
+        bucket.contexts.append(call.context)
         for advice in call.advisors:
-            self._new_stretch(advice, call)
+            self._new_bucket(advice, call)
 
-    def _begin(self, call: Call) -> None:
+    def _begin(self, call: TranscriptCall) -> None:
         transcript = self.transcript
         thread = Thread(call.session, call.agent, transcript.project, transcript.path)
         if not call.agent:
             thread.skill_tokens, attached = transcript.injected_tokens()
             if not self.before:
                 read, write = call.first_read, call.cache_write
-                thread.opening = Opening(call.at, call.version, call.entrypoint, read, write, attached)
+                thread.first_call = FirstCall(call.at, call.version, call.entrypoint, read, write, attached)
         self.threads.append(thread)
         self.number = 1
 
-    def _new_stretch(self, tokens: Tokens, call: Call) -> Stretch:
-        stretch = Stretch(*tokens.counters(), call.at, call.version, self.number, [], [], {}, 0)
-        self.threads[-1].stretches.append(stretch)
-        return stretch
+    def _new_bucket(self, tokens: Tokens, call: TranscriptCall) -> CallBucket:
+        bucket = CallBucket(*tokens.counters(), call.at, call.version, self.number, [], [], {}, 0)
+        self.threads[-1].buckets.append(bucket)
+        return bucket
 
-    def _compare(self, before: Call, call: Call) -> None:
+    def _compare(self, before: TranscriptCall, call: TranscriptCall) -> None:
         if call.message_id == before.message_id and not (call.request_id and before.request_id):
             return  # two records of one call, of which only one had a request id
         events = call.events if before.used_tool else call.events | USER_TURN
         if call.effort != before.effort and call.effort and before.effort:
             events |= BIT["effort_change"]
-        if before.context >= SMALLEST_BREAK:
-            pairs = self.stretch.pairs
+        if before.context >= SMALLEST_MISS:
+            pairs = self.bucket.pairs
             pairs[events] = pairs.get(events, 0) + 1
         if events & COMPACTION or (before.context > LARGE_CONTEXT and call.context < SHRUNK * before.context):
-            self.stretch.compactions += 1
+            self.bucket.compactions += 1
         gap = call.at - before.at
-        if gap >= SHORTEST_PAUSE or before.cached - call.first_read > SMALLEST_BREAK:
-            lost = lost_tokens(before, call)
-            kind = classify(before, call, lost, self.ttl, events)
+        if gap >= SHORTEST_PAUSE or before.cached - call.first_read > SMALLEST_MISS:
+            missed = lost_tokens(before, call)
+            kind = classify(before, call, missed, self.ttl, events)
             if kind or gap >= SHORTEST_PAUSE:
-                self.threads[-1].steps.append(self._step(before, call, max(gap, 0), events, lost, kind))
+                self.threads[-1].transitions.append(
+                    self._transition(before, call, max(gap, 0), events, missed, kind)
+                )
 
-    def _step(self, before: Call, call: Call, gap: float, events: int, lost: int, kind: str | None) -> Step:
-        step = Step(
+    def _transition(
+        self,
+        before: TranscriptCall,
+        call: TranscriptCall,
+        gap: float,
+        events: int,
+        missed: int,
+        kind: str | None,
+    ) -> Transition:
+        transition = Transition(
             *call.counters(),
             at=call.at,
             version=call.version,
@@ -194,13 +204,13 @@ class _Follower:
             previous_cached=before.cached,
             switched_model=call.model != before.model or call.miss_reason == "model_changed",
             events=events,
-            lost=lost,
-            kind=kind,
+            missed=missed,
+            cause=kind,
         )
-        step.cache_read = call.first_read
-        return step
+        transition.cache_read = call.first_read
+        return transition
 
     def finish(self) -> list[Thread]:
         if self.threads and self.before and not self.before.agent:
-            self.threads[-1].ending = self._step(self.before, self.before, math.inf, 0, 0, None)
+            self.threads[-1].final_pause = self._transition(self.before, self.before, math.inf, 0, 0, None)
         return self.threads

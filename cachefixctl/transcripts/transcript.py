@@ -9,10 +9,10 @@ import msgspec
 import zstandard
 from msgspec import Struct
 
-from cachefixctl.transcripts.calls import Call
-from cachefixctl.transcripts.scan import Part
+from cachefixctl.transcripts.calls import TranscriptCall
+from cachefixctl.transcripts.scan import Chunk
 
-_decode_body = msgspec.msgpack.Decoder(tuple[list[Call], dict[str, int]]).decode
+_decode_body = msgspec.msgpack.Decoder(tuple[list[TranscriptCall], dict[str, int]]).decode
 
 
 class _Codec(threading.local):
@@ -26,34 +26,36 @@ class _Codec(threading.local):
 _CODEC = _Codec()
 
 
-class Packed(Struct, array_like=True, gc=False):
+class PackedChunk(Struct, array_like=True, gc=False):
     start: int
     end: int
     skipped: int
     attached_tokens: int
     skill_tokens: int
     last_call: float
-    marks: bytes  # a checksum of each call's message id; equal ones say that two calls are worth comparing
+    id_hashes: (
+        bytes  # a checksum of each call's message id; equal ones say that two calls are worth comparing
+    )
     body: bytes
 
     @classmethod
-    def of(cls, part: Part) -> "Packed":
-        body = msgspec.msgpack.encode((part.calls, part.pending))
+    def of(cls, chunk: Chunk) -> "PackedChunk":
+        body = msgspec.msgpack.encode((chunk.calls, chunk.pending))
         return cls(
-            part.start,
-            part.end,
-            part.skipped,
-            part.attached_tokens,
-            part.skill_tokens,
-            max([call.at for call in part.calls], default=0.0),
-            array("I", [crc32(call.message_id.encode()) for call in part.calls]).tobytes(),
+            chunk.start,
+            chunk.end,
+            chunk.skipped,
+            chunk.attached_tokens,
+            chunk.skill_tokens,
+            max([call.at for call in chunk.calls], default=0.0),
+            array("I", [crc32(call.message_id.encode()) for call in chunk.calls]).tobytes(),
             _CODEC.compress(body),
         )
 
-    def listed_marks(self) -> Sequence[int]:
-        return array("I", self.marks)
+    def listed_id_hashes(self) -> Sequence[int]:
+        return array("I", self.id_hashes)
 
-    def unpack(self) -> tuple[list[Call], dict[str, int]]:
+    def unpack(self) -> tuple[list[TranscriptCall], dict[str, int]]:
         """The part's `calls` and `pending`."""
         return _decode_body(_CODEC.decompress(self.body))
 
@@ -62,13 +64,13 @@ class Transcript(Struct, array_like=True, gc=False):
     path: str
     project: str
     modified: float
-    packed: list[Packed]
+    chunks: list[PackedChunk]
 
     def injected_tokens(self) -> tuple[int, int]:
         """The size of the skill listing, and of all that was attached before the first call."""
         attached = 0
-        for each in self.packed:
+        for each in self.chunks:
             attached += each.attached_tokens
-            if each.marks:
+            if each.id_hashes:
                 break
-        return max(each.skill_tokens for each in self.packed), attached
+        return max(each.skill_tokens for each in self.chunks), attached

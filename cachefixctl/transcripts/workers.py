@@ -15,7 +15,7 @@ Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 # Past this the one process that writes the index cannot keep up, and more would only take memory.
-MOST_WORKERS = 8
+MAX_WORKERS = 8
 
 
 class Workers:
@@ -53,7 +53,7 @@ class Workers:
                 filled = 0
             batches[-1].append(job)
             filled += size
-        count = min(_cores(), MOST_WORKERS, len(batches) // 2)
+        count = min(_cores(), MAX_WORKERS, len(batches) // 2)
         arguments = ([function] * len(batches), batches)
         if count > 1:
             self._pool = self._pool or _start(count)

@@ -194,7 +194,7 @@ def test_a_row_appended_to_a_torn_one_is_recovered_wherever_the_tear_is(folder):
 
 
 def test_skipped_lines_are_counted_and_shown(ledger, folder, monkeypatch):
-    monkeypatch.setattr(scan, "LONGEST_LINE", 50_000)
+    monkeypatch.setattr(scan, "MAX_LINE_BYTES", 50_000)
     junk = [b"not json", b"[1]", b"\0" * 40, b'{"a":' * 9000, b"x" * 170_000]
     write(folder, "s", b"\n".join(junk) + b"\n" + GOOD + GOOD[:90])
     assert "Skipped 6 damaged or unfinished lines" in ledger.text()

@@ -100,7 +100,7 @@ def test_an_index_fed_in_pieces_equals_one_made_at_once(folder, seed):
     fresh = index.load(folder, keep=False)
     assert sorted(map(repr, grown.threads)) == sorted(map(repr, fresh.threads))
     assert grown.skipped_lines == fresh.skipped_lines
-    output = sum(stretch.output for thread in grown.threads for stretch in thread.stretches)
+    output = sum(bucket.output for thread in grown.threads for bucket in thread.buckets)
     assert output == sum(counters[1] for counters in plain_parse(files).values())
 
 

@@ -101,7 +101,7 @@ def test_a_new_edition_redoes_the_summaries_of_deleted_files(ledger, folder, mon
     shutil.rmtree(folder)
     with closing(sqlite3.connect(index.location(folder))) as connection, connection:
         connection.execute("UPDATE summaries SET threads = x'00'")
-    monkeypatch.setattr(store, "EDITION", store.EDITION + 1)
+    monkeypatch.setattr(store, "SUMMARY_VERSION", store.SUMMARY_VERSION + 1)
     assert ledger.totals()["output"] == 3
 
 

@@ -10,11 +10,11 @@ from cachefixctl.term.report import CALLS, USD, Column, Report, Row, Table, perc
 from cachefixctl.transcripts.selection import (
     Filters,
     Selection,
+    buckets,
     contexts,
     median,
     percentile,
     ratio,
-    stretches,
 )
 
 DAYS_EACH_SIDE = 14
@@ -83,9 +83,9 @@ def before_after(selection: Selection, split: date, cap: int, with_days: bool) -
 
 def _measure(side: Selection, cap: int) -> Row:
     total, sizes = side.total, sorted(contexts(side.main))
-    days = len({side.day(stretch.at) for stretch in stretches(side.threads)})
+    days = len({side.day(bucket.at) for bucket in buckets(side.threads)})
     peaks = (contexts(each for each in threads if not each.agent) for threads in side.sessions.values())
-    idle = [step for _, step in side.breaks() if step.kind == "ttl"]
+    idle = [transition for _, transition in side.breaks() if transition.cause == "ttl"]
     return {
         **total.figures(),
         "active_days": days,
@@ -96,9 +96,11 @@ def _measure(side: Selection, cap: int) -> Row:
         "p90_context": percentile(sizes, 0.9),
         "share_over_cap": ratio(sum(size > cap for size in sizes), len(sizes)),
         "median_peak": median(max(each) for each in peaks if each),
-        "median_first_write": median(thread.opening.cache_write for thread in side.main if thread.opening),
+        "median_first_write": median(
+            thread.first_call.cache_write for thread in side.main if thread.first_call
+        ),
         "idle_breaks": len(idle),
         "idle_wasted_usd": side.wasted(idle),
         "output_per_call": ratio(total.output, total.calls),
-        "compactions": sum(stretch.compactions for stretch in stretches(side.main)),
+        "compactions": sum(bucket.compactions for bucket in buckets(side.main)),
     }

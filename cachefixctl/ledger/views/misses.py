@@ -22,9 +22,9 @@ from cachefixctl.term.report import (
     words,
 )
 from cachefixctl.transcripts.calls import HOOK_CONTEXT, USER_TURN, event_names
-from cachefixctl.transcripts.misses import CLASSES, SMALLEST_BREAK
-from cachefixctl.transcripts.selection import Selection, median, ratio, stretches
-from cachefixctl.transcripts.threads import Step, Stretch, Thread
+from cachefixctl.transcripts.misses import CLASSES, SMALLEST_MISS
+from cachefixctl.transcripts.selection import Selection, buckets, median, ratio
+from cachefixctl.transcripts.threads import CallBucket, Thread, Transition
 
 GAP_MINUTES = (2, 5, 10, 20, 30, 45, 60, 90, 120, 180, 480)
 CONTEXT_EDGES = (200_000, 500_000, 800_000)
@@ -45,21 +45,21 @@ BREAK_KEYS = (
 
 
 def breaks(selection: Selection) -> Report:
-    found = sorted(selection.breaks(), key=lambda each: -each[1].lost)
+    found = sorted(selection.breaks(), key=lambda each: -each[1].missed)
     total = selection.total
     classes = []
     for kind, meaning in CLASSES.items():
-        if steps := [step for _, step in found if step.kind == kind]:
-            sizes = [step.lost for step in steps]
+        if transitions := [transition for _, transition in found if transition.cause == kind]:
+            sizes = [transition.missed for transition in transitions]
             classes.append(
                 {
                     "class": kind,
-                    "breaks": len(steps),
+                    "breaks": len(transitions),
                     "lost_tokens": sum(sizes),
                     "write_share": ratio(sum(sizes), total.cache_write),
                     "median": median(sizes),
                     "largest": max(sizes),
-                    "wasted_usd": selection.wasted(steps),
+                    "wasted_usd": selection.wasted(transitions),
                     "meaning": meaning,
                 }
             )
@@ -91,7 +91,7 @@ def breaks(selection: Selection) -> Report:
         LOST,
         WASTED,
     ]
-    rows = [_break_row(selection, thread, step) for thread, step in found]
+    rows = [_break_row(selection, thread, transition) for thread, transition in found]
     return Report(
         [
             Table("breaks", "Largest first", break_columns, rows, slice(15), keys=BREAK_KEYS),
@@ -101,41 +101,41 @@ def breaks(selection: Selection) -> Report:
     )
 
 
-def _break_row(selection: Selection, thread: Thread, step: Step) -> Row:
+def _break_row(selection: Selection, thread: Thread, transition: Transition) -> Row:
     return {
-        "time": selection.moment(step.at),
+        "time": selection.moment(transition.at),
         "session": thread.session,
         "project": thread.project,
         "agent": thread.agent or None,
-        "call": step.number,
-        "class": step.kind,
-        "gap_seconds": round(step.gap),
-        "ttl_seconds": step.ttl,
-        "previous_context": step.previous_context,
-        "context": step.context,
-        "cache_read": step.cache_read,
-        "cache_write": step.cache_write,
-        "lost_tokens": step.lost,
-        "wasted_usd": selection.wasted([step]),
-        "model": step.model,
-        "version": step.version,
-        "events": event_names(step.events),
+        "call": transition.number,
+        "class": transition.cause,
+        "gap_seconds": round(transition.gap),
+        "ttl_seconds": transition.ttl,
+        "previous_context": transition.previous_context,
+        "context": transition.context,
+        "cache_read": transition.cache_read,
+        "cache_write": transition.cache_write,
+        "lost_tokens": transition.missed,
+        "wasted_usd": selection.wasted([transition]),
+        "model": transition.model,
+        "version": transition.version,
+        "events": event_names(transition.events),
     }
 
 
 def gaps(selection: Selection) -> Report:
     edges = (0, *GAP_MINUTES, math.inf)
-    bands: list[list[Step]] = [[] for _ in edges[1:]]
+    bands: list[list[Transition]] = [[] for _ in edges[1:]]
     for thread in selection.threads:
-        for step in thread.steps:
-            if step.previous_context >= SMALLEST_BREAK:
-                bands[bisect_left(GAP_MINUTES, step.gap / 60)].append(step)
+        for transition in thread.transitions:
+            if transition.previous_context >= SMALLEST_MISS:
+                bands[bisect_left(GAP_MINUTES, transition.gap / 60)].append(transition)
     # Short pauses that broke nothing are only counted, not kept.
     pairs = [len(band) for band in bands]
-    pairs[0] = sum(sum(stretch.pairs.values()) for stretch in stretches(selection.threads)) - sum(pairs[1:])
+    pairs[0] = sum(sum(bucket.pairs.values()) for bucket in buckets(selection.threads)) - sum(pairs[1:])
     rows: list[Row] = []
     for (low, high), band, count in zip(pairwise(edges), bands, pairs, strict=True):
-        broken = [step for step in band if step.kind]
+        broken = [transition for transition in band if transition.cause]
         rows.append(
             {
                 "gap": _gap_name(low, high),
@@ -144,7 +144,7 @@ def gaps(selection: Selection) -> Report:
                 "pairs": count,
                 "breaks": len(broken),
                 "rate": ratio(len(broken), count),
-                "lost_tokens": sum(step.lost for step in broken),
+                "lost_tokens": sum(transition.missed for transition in broken),
                 "wasted_usd": selection.wasted(broken),
             }
         )
@@ -161,18 +161,20 @@ def _gap_name(low: float, high: float) -> str:
 def rewrites(selection: Selection) -> Report:
     """Breaks that lost the whole history, though the cache was alive and the context had not shrunk."""
     found = [
-        (thread, step)
-        for thread, step in selection.breaks()
-        if step.cache_read <= SHARED_PREFIX and step.gap <= step.ttl and not step.reshaped
+        (thread, transition)
+        for thread, transition in selection.breaks()
+        if transition.cache_read <= SHARED_PREFIX
+        and transition.gap <= transition.ttl
+        and not transition.reshaped
     ]
     rows = []
     for by, labels in _GROUPINGS.items():
         pairs: Counter[str] = Counter()
-        for stretch in stretches(selection.threads):
-            for events, count in stretch.pairs.items():
-                for label in labels(stretch, events):
+        for bucket in buckets(selection.threads):
+            for events, count in bucket.pairs.items():
+                for label in labels(bucket, events):
                     pairs[label] += count
-        broken = Counter(label for _, step in found for label in labels(step, step.events))
+        broken = Counter(label for _, transition in found for label in labels(transition, transition.events))
         rows += [
             {
                 "by": by,
@@ -184,15 +186,15 @@ def rewrites(selection: Selection) -> Report:
             for label in sorted(pairs, key=_numerically)
         ]
     eventless = Counter(
-        (thread.session, thread.project, step.version)
-        for thread, step in found
-        if not event_names(step.events)
+        (thread.session, thread.project, transition.version)
+        for thread, transition in found
+        if not event_names(transition.events)
     )
     sessions = [
         {"session": session, "project": project, "version": version, "rewrites": count}
         for (session, project, version), count in eventless.most_common()
     ]
-    lost = sum(step.lost for _, step in found)
+    missed = sum(transition.missed for _, transition in found)
     return Report(
         [
             Table(
@@ -211,20 +213,20 @@ def rewrites(selection: Selection) -> Report:
             ),
         ],
         [
-            f"{counted(len(found), 'full rewrite')} ({compact(lost)} tokens) with the same model, "
+            f"{counted(len(found), 'full rewrite')} ({compact(missed)} tokens) with the same model, "
             "a live cache and no shrinking."
         ],
-        {"rewrites": len(found), "lost_tokens": lost},
+        {"rewrites": len(found), "lost_tokens": missed},
     )
 
 
-def _turn(item: Stretch | Step, events: int) -> list[str]:
+def _turn(item: CallBucket | Transition, events: int) -> list[str]:
     if not events & USER_TURN:
         return ["tool result"]
     return ["prompt with hook context" if events & HOOK_CONTEXT else "prompt"]
 
 
-def _context_band(item: Stretch | Step, events: int) -> list[str]:
+def _context_band(item: CallBucket | Transition, events: int) -> list[str]:
     place = bisect_left(CONTEXT_EDGES, item.context)
     edges = [compact(edge) for edge in (0, *CONTEXT_EDGES)]
     return ["–".join(edges[place : place + 2]) if place < len(CONTEXT_EDGES) else f"{edges[-1]}+"]
@@ -234,7 +236,7 @@ def _numerically(label: str) -> list[str]:
     return [piece.zfill(8) if piece.isdigit() else piece for piece in label.split(".")]
 
 
-_GROUPINGS: dict[str, Callable[[Stretch | Step, int], Iterable[str]]] = {
+_GROUPINGS: dict[str, Callable[[CallBucket | Transition, int], Iterable[str]]] = {
     "turn": _turn,
     "context": _context_band,
     "client": lambda item, events: [item.version or "unknown"],

@@ -116,6 +116,8 @@ def _by_counter(total: Bill) -> Row:
 
 
 def _break_facts(selection: Selection) -> Row:
-    steps = (step for thread in selection.main for step in thread.steps)
-    versions = Counter(step.version for step in steps if levers.cause(step) == "unexplained")
+    transitions = (transition for thread in selection.main for transition in thread.transitions)
+    versions = Counter(
+        transition.version for transition in transitions if levers.cause(transition) == "unexplained"
+    )
     return {"unexplained_breaks_by_version": dict(versions.most_common())}

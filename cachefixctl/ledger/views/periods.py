@@ -11,8 +11,8 @@ from typing import TypeVar
 from cachefixctl.term.figures import dollars
 from cachefixctl.term.report import COUNTERS, USD, Column, Report, Row, Table, minute, words
 from cachefixctl.transcripts.misses import HOUR
-from cachefixctl.transcripts.selection import Selection, stretches
-from cachefixctl.transcripts.threads import QUARTER_HOUR, Step, Stretch, Thread
+from cachefixctl.transcripts.selection import Selection, buckets
+from cachefixctl.transcripts.threads import QUARTER_HOUR, CallBucket, Thread, Transition
 
 Period = TypeVar("Period", date, str, float)
 
@@ -35,7 +35,7 @@ def monthly(selection: Selection) -> Report:
 def blocks(selection: Selection) -> Report:
     """A window opens on the hour of the first call after the last one closed, in whichever project."""
     starts: list[float] = []
-    for at in sorted(stretch.at for stretch in stretches(selection.everything)):
+    for at in sorted(bucket.at for bucket in buckets(selection.everything)):
         if not starts or at >= starts[-1] + WINDOW:
             starts.append(at // HOUR * HOUR)
     now, rows, headline = time.time(), [], []
@@ -60,7 +60,7 @@ def _grouped(selection: Selection, period: Callable[[float], Period]) -> Sequenc
     period_of_quarter = cache(lambda quarter: period(quarter * QUARTER_HOUR))
     models: dict[Period, set[str]] = defaultdict(set)
 
-    def place(thread: Thread, item: Stretch | Step) -> Period:
+    def place(thread: Thread, item: CallBucket | Transition) -> Period:
         key: Period = period_of_quarter(item.at // QUARTER_HOUR)
         models[key].add(item.model)
         return key

@@ -22,7 +22,7 @@ from cachefixctl.term.report import (
 )
 from cachefixctl.transcripts.misses import HOUR
 from cachefixctl.transcripts.prompts import opening_prompt
-from cachefixctl.transcripts.selection import Selection, contexts, median, stretches
+from cachefixctl.transcripts.selection import Selection, buckets, contexts, median
 from cachefixctl.transcripts.threads import Thread
 
 START = Column("start", "Started", minute)
@@ -32,9 +32,9 @@ def session_rows(selection: Selection) -> list[Row]:
     bills = selection.bills(lambda thread, item: thread.session)
     rows = []
     for name, threads in selection.sessions.items():
-        times = [at for stretch in stretches(threads) for at in stretch.times]
+        times = [at for bucket in buckets(threads) for at in bucket.times]
         sizes = contexts(thread for thread in threads if not thread.agent)
-        opening = threads[0].opening
+        opening = threads[0].first_call
         rows.append(
             {
                 "session": name,
@@ -46,7 +46,7 @@ def session_rows(selection: Selection) -> list[Row]:
                 "first_read": opening.cache_read if opening else None,
                 "median_context": median(sizes),
                 "peak_context": max(sizes, default=None),
-                "models": sorted({stretch.model for stretch in stretches(threads)}),
+                "models": sorted({bucket.model for bucket in buckets(threads)}),
             }
         )
     return rows
@@ -80,11 +80,12 @@ def first_call(selection: Selection) -> Report:
     """A session can read its first prompt from the cache of another in the same project."""
     neighbours: dict[str, list[tuple[float, str]]] = defaultdict(list)
     for thread in selection.everything:
-        neighbours[thread.project] += [(at, thread.session) for each in thread.stretches for at in each.times]
+        neighbours[thread.project] += [(at, thread.session) for each in thread.buckets for at in each.times]
     for calls in neighbours.values():
         calls.sort()
     openings = sorted(
-        ((thread, thread.opening) for thread in selection.main if thread.opening), key=lambda each: each[1].at
+        ((thread, thread.first_call) for thread in selection.main if thread.first_call),
+        key=lambda each: each[1].at,
     )
     rows: list[Row] = []
     for thread, opening in openings:

@@ -1,4 +1,4 @@
-"""The entry point. The commands that are run constantly skip click."""
+"""The entry point. Hooks and the status line skip click, because they run after every step."""
 
 import sys
 
@@ -8,10 +8,6 @@ def main() -> None:
     # A hook must never meet click: its usage errors exit with 2, which to the client means "block".
     if arguments == ["statusline"] or (arguments[:1] == ["hook"] and not {"-h", "--help"} & {*arguments}):
         import cachefixctl.hooks.launch  # noqa: F401
-    elif arguments in (["status"], ["status", "--json"]):
-        from cachefixctl import status
-
-        status.main()
     else:
         from cachefixctl import cli
 

@@ -11,6 +11,7 @@ from cachefixctl.term.output import dry_run_option, json_option, say
 from cachefixctl.term.text import printable
 from cachefixd.base import paths
 from cachefixd.base.errors import UserError
+from cachefixd.settings.reports import ConfigReport
 
 
 def _key_names(ctx: click.Context, param: click.Parameter, incomplete: str) -> list[str]:
@@ -19,25 +20,25 @@ def _key_names(ctx: click.Context, param: click.Parameter, incomplete: str) -> l
     return [key for key in every_key() if key.startswith(incomplete)]
 
 
-def _in_force() -> Any:
+def _in_force() -> ConfigReport:
     try:
-        return client.get("/config")
+        return client.config()
     except client.DaemonDown:
         return config_without_daemon(os.environ)
 
 
-def _not_in_force(config: Any) -> list[str]:
+def _not_in_force(config: ConfigReport) -> list[str]:
     """Keys that were edited in the file since the daemon read it."""
     from cachefixd.settings.keys import leaves
 
-    if config["file"] != str(paths.config_file()):
+    if config.file != str(paths.config_file()):
         return []
-    in_force = dict(leaves(config["settings"]))
+    in_force = dict(leaves(config.settings))
     # A variable can bear on the other options of its extension too.
     overruled = tuple(
-        key.rpartition(".")[0] if key.startswith("extensions.") else key for key in config["overrides"]
+        key.rpartition(".")[0] if key.startswith("extensions.") else key for key in config.overrides
     )
-    saved = leaves(config_without_daemon({})["settings"])
+    saved = leaves(config_without_daemon({}).settings)
     changed = (".".join(key) for key, value in saved if in_force.get(key) != value)
     return [key for key in changed if not key.startswith(overruled)]
 
@@ -74,11 +75,11 @@ def command(ctx: click.Context, as_json: bool) -> None:
     if as_json:
         print_json(config)
     else:
-        notes = [config["file"], *(f"{name} is set, but has no effect" for name in config["ignored"])]
+        notes = [config.file, *(f"{name} is set, but has no effect" for name in config.ignored)]
         print_lines(styled(f"# {printable(note)}", "dim") for note in notes)
-        print_lines(_listing(config["settings"], (), config["overrides"]))
-    if config["error"]:
-        raise UserError(f"These are the last good settings. {config['error']}")
+        print_lines(_listing(config.settings, (), config.overrides))
+    if config.error:
+        raise UserError(f"These are the last good settings. {config.error}")
     if waiting := _not_in_force(config):
         say(f"Note: the file has changed {', '.join(waiting)}, so run `cachefixctl reload`.", err=True)
 
@@ -93,13 +94,13 @@ def get(key: str, as_json: bool) -> None:
     parts = keys.split(key)
     keys.type_at(parts)
     config = _in_force()
-    value = config["settings"]
+    value: Any = config.settings
     for part in parts:
         value = (value or {}).get(part)
     if as_json:
         print_json(value)
     elif isinstance(value, dict):
-        print_lines(_listing(value, parts, config["overrides"]))
+        print_lines(_listing(value, parts, config.overrides))
     elif value is not None:
         click.echo(printable(value) if isinstance(value, str) else json.dumps(value))
 

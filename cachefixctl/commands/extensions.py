@@ -1,11 +1,10 @@
-from typing import Any
-
 import click
 
 from cachefixctl.daemon import client
 from cachefixctl.term.layout import print_json, print_lines
 from cachefixctl.term.output import json_option
 from cachefixctl.views.extensions import table
+from cachefixd.extension_api.reports import ExtensionReport
 
 
 @click.command()
@@ -13,7 +12,7 @@ from cachefixctl.views.extensions import table
 def command(as_json: bool) -> None:
     """List the extensions, with what each does and its state."""
     try:
-        extensions = client.get("/extensions")
+        extensions = client.extensions()
     except client.DaemonDown:
         extensions = _as_configured()
         click.echo("cachefixd is not running, so these are the states in the settings.", err=True)
@@ -23,19 +22,19 @@ def command(as_json: bool) -> None:
         print_lines(table(extensions))
 
 
-def _as_configured() -> list[dict[str, Any]]:
+def _as_configured() -> list[ExtensionReport]:
     from cachefixd.extensions import EXTENSIONS
     from cachefixd.settings.load import load
 
     settings = load()
     return [
-        {
-            "name": each.name,
-            "kind": each.kind,
-            "summary": each.summary,
-            "state": "on" if settings.options(each.name).enabled else "off",
-            "failure": None,
-            "counters": {},
-        }
-        for each in EXTENSIONS
+        ExtensionReport(
+            name=extension.name,
+            kind=extension.kind,
+            summary=extension.summary,
+            state="on" if settings.options(extension.name).enabled else "off",
+            failure=None,
+            counters={},
+        )
+        for extension in EXTENSIONS
     ]

@@ -8,7 +8,7 @@ from cachefixctl.term.output import say
 def command() -> None:
     """Have the daemon read the settings file again."""
     try:
-        say(f"Reloaded {client.post('/reload')['file']}.")
+        say(f"Reloaded {client.reload().file}.")
     except client.DaemonDown:
         from cachefixd.settings.load import load
 

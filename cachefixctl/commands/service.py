@@ -43,4 +43,4 @@ def restart() -> None:
 
 
 def _report(outcome: str) -> None:
-    click.echo(f"cachefixd {service.await_status()['version']} {outcome}.")
+    click.echo(f"cachefixd {service.await_status().version} {outcome}.")

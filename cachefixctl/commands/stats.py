@@ -10,7 +10,7 @@ from cachefixctl.views.stats import lines
 @json_option
 def command(as_json: bool) -> None:
     """Show tokens, cost and counters since the daemon started."""
-    stats = client.get("/stats")
+    stats = client.stats()
     if as_json:
         print_json(stats)
     else:

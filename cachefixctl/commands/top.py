@@ -1,6 +1,5 @@
 import sys
 from contextlib import suppress
-from typing import Any
 
 import click
 
@@ -8,7 +7,8 @@ from cachefixctl.daemon import client
 from cachefixctl.term.layout import print_json, print_lines
 from cachefixctl.term.output import json_option
 from cachefixctl.term.text import printable
-from cachefixctl.views.top import frame
+from cachefixctl.views.top import Conversation, Snapshot, frame
+from cachefixd.api.usage import Usage
 from cachefixd.base import paths
 from cachefixd.base.errors import UserError
 
@@ -39,30 +39,30 @@ def command(interval: float, once: bool, as_json: bool) -> None:
 
 
 def _draw(height: int) -> list[str]:
-    """Outlasts a restart of the daemon."""
+    """Shows an error in place of the frame, so that `top` keeps running while the daemon restarts."""
     try:
         return frame(_snapshot(), height)
     except UserError as error:
         return printable(str(error)).replace(". ", ".\n").splitlines()
 
 
-def _snapshot() -> dict[str, Any]:
-    snapshot = {
-        name: client.get(f"/{name}", timeout=TIMEOUT_SECONDS) for name in ("status", "conversations", "why")
-    }
-    _add_last_usage(snapshot["conversations"])
-    return snapshot
+def _snapshot() -> Snapshot:
+    status = client.status(timeout=TIMEOUT_SECONDS)
+    latest = _latest_usage()
+    conversations = [
+        Conversation.of(report, latest.get(report.id))
+        for report in client.conversations(timeout=TIMEOUT_SECONDS)
+    ]
+    return Snapshot(status, conversations, client.why(timeout=TIMEOUT_SECONDS))
 
 
-def _add_last_usage(conversations: Any) -> None:
+def _latest_usage() -> dict[str | None, Usage]:
+    """By conversation."""
     from cachefixd.accounting.calls import last_calls
-    from cachefixd.api.usage import Usage
 
     latest: dict[str | None, Usage] = {}
     with suppress(UserError):  # the overview shows what is wrong with the records
         for call in last_calls(paths.state_dir(), RECENT_CALLS):
             if call.usage and call.thread != "keep-alive":
                 latest.setdefault(call.conversation, call.usage)
-    for each in conversations:
-        usage = latest.get(each["id"])
-        each.update(context=usage and usage.context, cache_read=usage and usage.cache_read)
+    return latest

@@ -11,6 +11,7 @@ from cachefixctl.demo.story import MODEL, SCENES
 from cachefixctl.simulator import Bill, Exchange, Simulator, serve
 from cachefixctl.simulator.conversation import Conversation, in_process, over_http, reader
 from cachefixctl.simulator.transports import Transport
+from cachefixd.accounting.tracker import Repaired
 
 
 class Take(NamedTuple):
@@ -26,13 +27,13 @@ def run() -> dict[str, Any]:
         api = Simulator(reader)
         routes = {"direct": _play(api, in_process(api))}
         routes["cachefixd"] = _play(server.api, over_http(daemon.url))
-        client.post("/extensions/read-dedupe/enable", at=daemon.control)
+        client.enable("read-dedupe", at=daemon.control)
         server.api = Simulator(reader)  # each route starts with a cold cache
         routes["read-dedupe"] = _play(server.api, over_http(daemon.url))
-        return _report(routes, client.get("/why", at=daemon.control)["repairs"])
+        return _report(routes, client.why(at=daemon.control).repairs)
 
 
-def _report(routes: dict[str, list[Take]], repairs: Any) -> dict[str, Any]:
+def _report(routes: dict[str, list[Take]], repairs: list[Repaired]) -> dict[str, Any]:
     return {
         "simulated": True,
         "model": MODEL,
@@ -67,11 +68,11 @@ def _play(api: Simulator, transport: Transport) -> list[Take]:
     return takes
 
 
-def _repairs(reported: Any, take: Take) -> list[dict[str, str]]:
+def _repairs(reported: list[Repaired], take: Take) -> list[dict[str, str]]:
     return [
-        {"extension": each["extension"], "block": each["block"]}
+        {"extension": each.extension, "block": each.block}
         for each in reported
-        if take.started <= each["time"] < take.ended
+        if take.started <= each.time < take.ended
     ]
 
 

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
+from cachefixctl.daemon import client as control
 from cachefixctl.doctor import client, daemon, lifetime
 from cachefixctl.doctor.findings import Finding, advice
 from cachefixctl.install import hooks, routing, service
 from cachefixctl.install.plan import routed_files
+from cachefixd.app.control.reports import Status
 from cachefixd.base.errors import UserError
 
 Check = Callable[[], Iterable[Finding]]
@@ -28,7 +29,7 @@ def examine() -> list[Finding]:
 
 def _checks() -> list[Check]:
     try:
-        status = service.status()
+        status = control.status() if service.status() else None
     except UserError as error:
         silent = Finding("fault", str(error))
         return [daemon.config, lambda: [silent], partial(client.route, None), client.commands]
@@ -44,7 +45,7 @@ def _checks() -> list[Check]:
     ]
 
 
-def _proxy_declined(status: Any) -> bool:
+def _proxy_declined(status: Status | None) -> bool:
     """Whether the user has set up only the status line or the hooks."""
     with suppress(UserError):
         base_url = client.environment()[0].get(routing.BASE_URL, "")

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from cachefixctl.doctor.findings import Finding, advice, fault, ok
 from cachefixctl.install import hooks, routing, service
 from cachefixctl.install.editor import settings_path
 from cachefixctl.install.routing import BASE_URL, same_place
+from cachefixd.app.control.reports import Status
 from cachefixd.settings.secrets import redacted
 
 
@@ -22,7 +22,7 @@ def environment() -> tuple[dict[str, str], Path | None]:
     return environ, source
 
 
-def route(status: Any) -> Iterator[Finding]:
+def route(status: Status | None) -> Iterator[Finding]:
     environ, source = environment()
     routing.refuse_cloud(environ)
     url, current = service.url(status), environ.get(BASE_URL) or routing.ANTHROPIC

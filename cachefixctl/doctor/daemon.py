@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Iterator
-from typing import Any
 
 from cachefixctl.doctor.findings import Finding, advice, fault, ok
 from cachefixctl.install import inherit, node_proxy, routing, service
 from cachefixctl.install.listener import identify
 from cachefixd import __version__
+from cachefixd.app.control.reports import Status
 from cachefixd.base import paths
 from cachefixd.settings import variables
 from cachefixd.settings.load import load
@@ -22,7 +22,7 @@ def config() -> Iterator[Finding]:
     yield ok(f"{file} is valid." if file.exists() else "There is no config file, so the defaults apply.")
 
 
-def unit(status: Any) -> Iterator[Finding]:
+def unit(status: Status | None) -> Iterator[Finding]:
     manager = service.manager()
     if not manager.installed():
         if status:
@@ -35,14 +35,14 @@ def unit(status: Any) -> Iterator[Finding]:
         yield fault("The service does not start at login.", "Run `cachefixctl setup`.")
     elif status and not manager.running():
         yield fault(
-            f"Process {status['pid']} is a cachefixd that keeps the service from starting.",
+            f"Process {status.pid} is a cachefixd that keeps the service from starting.",
             "Stop it, then run `cachefixctl service start`.",
         )
     else:
         yield ok(f"The service is installed under {manager.name}.")
 
 
-def process(status: Any) -> Iterator[Finding]:
+def process(status: Status | None) -> Iterator[Finding]:
     if not status:
         installed = service.manager().installed()
         yield fault(
@@ -53,31 +53,31 @@ def process(status: Any) -> Iterator[Finding]:
             else "Run `cachefixctl setup`.",
         )
         return
-    yield ok(f"cachefixd {status['version']} is running.")
-    if status["version"] != __version__:
-        yield fault(f"cachefix {__version__} is installed, but {status['version']} is running.", _RESTART)
-    if status["config_error"]:
+    yield ok(f"cachefixd {status.version} is running.")
+    if status.version != __version__:
+        yield fault(f"cachefix {__version__} is installed, but {status.version} is running.", _RESTART)
+    if status.config_error:
         yield fault(
-            f"The daemon refused its settings: {status['config_error']}", "Then run `cachefixctl reload`."
+            f"The daemon refused its settings: {status.config_error}", "Then run `cachefixctl reload`."
         )
-    if status["address_changed"]:
+    if status.address_changed:
         yield fault("The settings name another address than the daemon's.", "Run `cachefixctl setup`.")
-    if status["paused"]:
+    if status.paused:
         yield advice("New edits are paused.", "`cachefixctl resume` ends that.")
-    for part in ("pipeline", "telemetry"):
-        if trouble := status[part]["fault"]:
+    for trouble in (status.pipeline.fault, status.telemetry.fault):
+        if trouble:
             yield fault(
                 f"The daemon reports: {trouble}.", f"Check the space and the owner of {paths.state_dir()}."
             )
-    for each in status["extensions"]:
-        if each["state"] == "failing":
+    for each in status.extensions:
+        if each.state == "failing":
             yield fault(
-                f"{each['name']} is failing: {each['failure']}.",
-                f"See `cachefixctl logs`, or run `cachefixctl disable {each['name']}`.",
+                f"{each.name} is failing: {each.failure}.",
+                f"See `cachefixctl logs`, or run `cachefixctl disable {each.name}`.",
             )
 
 
-def port(status: Any) -> Iterator[Finding]:
+def port(status: Status | None) -> Iterator[Finding]:
     url = service.url(status)
     kind = identify(url).kind
     if kind == "node-proxy":
@@ -87,28 +87,28 @@ def port(status: Any) -> Iterator[Finding]:
             "The Node proxy's service is still enabled, and will want the port.", node_proxy.how_to_stop()
         )
     if status:
-        service.prove_ours(url, status["instance"])
+        service.prove_ours(url, status.instance)
         yield ok(f"It answers at {url}.")
     # An installed socket unit holds the port even when the daemon is down.
     elif kind in ("stranger", "cachefixd") and not service.manager().installed():
         service.prove_ours(url, "")
 
 
-def upstream(status: Any) -> Iterator[Finding]:
+def upstream(status: Status | None) -> Iterator[Finding]:
     if status:
         yield ok(f"It reaches {redacted(service.prove_upstream())}.")
 
 
-def shell_variables(status: Any) -> Iterator[Finding]:
+def shell_variables(status: Status | None) -> Iterator[Finding]:
     environ = routing.client_environment()
-    if ignored := sorted({*variables.ignored(environ), *(status["ignored"] if status else ())}):
+    if ignored := sorted({*variables.ignored(environ), *(status.ignored if status else ())}):
         yield advice(f"cachefix ignores {', '.join(ignored)}.", "Unset them; see docs/migrating.md.")
     if status and service.manager().installed():
         unsaved = {".".join(key) for key in inherit.config_changes(os.environ)}
         unseen = {
             name
             for key, name in variables.overrides(os.environ).items()
-            if key in unsaved and key not in status["overrides"]
+            if key in unsaved and key not in status.overrides
         }
         if unseen:
             yield advice(

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -11,6 +11,7 @@ from cachefixctl.term.output import say
 from cachefixctl.term.text import printable
 from cachefixd.base import paths
 from cachefixd.base.errors import UserError
+from cachefixd.settings.reports import ConfigReport
 
 if TYPE_CHECKING:
     from cachefixd.settings.model import Settings
@@ -29,7 +30,7 @@ def change(values: Mapping[tuple[str, ...], object], done: str, *, dry_run: bool
     for dotted, variable in _among(hook_overrides(), values).items():
         say(f"Note: {variable} overrules {dotted}.", err=True)
     try:
-        config = client.post("/reload")
+        config = client.reload()
     except client.DaemonDown:
         at_once = all(key[0] == "hooks" for key in values)  # they read the file themselves
         say(done if at_once else f"{done}\ncachefixd is not running, so this applies when it starts.")
@@ -38,14 +39,14 @@ def change(values: Mapping[tuple[str, ...], object], done: str, *, dry_run: bool
         return
     except UserError as error:
         raise UserError(f"Saved, but not in force. {error}") from error
-    if config["file"] != str(paths.config_file()):
+    if config.file != str(paths.config_file()):
         raise UserError(
-            f"Saved in {paths.config_file()}, but the daemon reads {config['file']}. "
+            f"Saved in {paths.config_file()}, but the daemon reads {config.file}. "
             "Give both the same XDG_CONFIG_HOME."
         )
-    saved = dict(keys.leaves(config_without_daemon({})["settings"]))
-    in_force = dict(keys.leaves(config["settings"]))
-    for dotted, variable in _among(config["overrides"], values).items():
+    saved = dict(keys.leaves(config_without_daemon({}).settings))
+    in_force = dict(keys.leaves(config.settings))
+    for dotted, variable in _among(config.overrides, values).items():
         key = keys.split(dotted)
         if saved[key] != in_force[key]:
             raise UserError(
@@ -64,14 +65,12 @@ def _check_route(settings: "Settings") -> None:
     plan_route(settings.proxy)
 
 
-def config_without_daemon(environ: Mapping[str, str]) -> Any:
+def config_without_daemon(environ: Mapping[str, str]) -> ConfigReport:
     """What `GET /config` would say of a daemon started with `environ`."""
-    import msgspec
-
+    from cachefixd.settings.describe import describe_settings
     from cachefixd.settings.load import load
-    from cachefixd.settings.report import describe
 
-    return msgspec.json.decode(msgspec.json.encode(describe(load(environ), environ)))
+    return describe_settings(load(environ), environ)
 
 
 def hook_overrides() -> dict[str, str]:

@@ -27,12 +27,12 @@ def check_ready(plan: Plan, manager: Manager | None) -> None:
     manager.check()
     if status and not manager.running():
         raise UserError(
-            f"A cachefixd that is not the service is running (process {status['pid']})."
+            f"A cachefixd that is not the service is running (process {status.pid})."
             " Stop it, or keep it with `cachefixctl setup --no-service`."
         )
     # Where the service is installed but failing, its socket unit holds the port and nothing answers.
     if not manager.installed() and identify(plan.url).kind != "nobody":
-        service.prove_ours(plan.url, status["instance"] if status else "")
+        service.prove_ours(plan.url, status.instance if status else "")
 
 
 def deploy(plan: Plan, manager: Manager | None, then: Callable[[], object]) -> None:
@@ -53,7 +53,7 @@ def deploy(plan: Plan, manager: Manager | None, then: Callable[[], object]) -> N
                 manager.remove()
             elif manager:
                 _start(manager, [FileChange.of(unit.path, unit.old) for unit in units])
-            client.post("/reload")
+            client.reload()
         raise
 
 
@@ -62,7 +62,7 @@ def _start(manager: Manager, units: list[FileChange]) -> None:
         unit.apply()
     changed = [unit.path for unit in units if unit.changes]
     status = service.status()
-    outdated = status and (changed or status["version"] != __version__)
+    outdated = status and (changed or status.version != __version__)
     if outdated:
         service.announce_wait()
     manager.activate(changed)
@@ -73,11 +73,11 @@ def _start(manager: Manager, units: list[FileChange]) -> None:
 
 
 def _prove(plan: Plan) -> None:
-    service.prove_ours(plan.url, service.await_status()["instance"])
-    in_force = client.post("/reload")
-    upstream = in_force["settings"]["proxy"]["upstream"]
+    service.prove_ours(plan.url, service.await_status().instance)
+    in_force = client.reload()
+    upstream = in_force.settings["proxy"]["upstream"]
     if not same_place(upstream, redacted(plan.upstream)):
-        cause = in_force["overrides"].get("proxy.upstream") or in_force["file"]
+        cause = in_force.overrides.get("proxy.upstream") or in_force.file
         raise UserError(
             f"The daemon's upstream is {upstream}, not {redacted(plan.upstream)}, because of {cause}."
             " Remove that from the daemon's environment, then try again."

@@ -1,9 +1,9 @@
 """What it costs a conversation to go on without the daemon."""
 
 from pathlib import Path
-from typing import Any
 
 from cachefixctl.daemon import client
+from cachefixd.pipeline.reports import ConversationReport
 
 BYPASS_WARNING = (
     "An edited conversation that goes on without cachefixd"
@@ -11,6 +11,6 @@ BYPASS_WARNING = (
 )
 
 
-def edited_conversations(control: Path | None = None) -> list[Any]:
+def edited_conversations(control: Path | None = None) -> list[ConversationReport]:
     """The recent ones, newest first. All of a user's daemons share them."""
-    return [each for each in client.get("/conversations", at=control) if each["edited_by"]]
+    return [each for each in client.conversations(at=control) if each.edited_by]

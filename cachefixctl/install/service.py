@@ -3,7 +3,6 @@
 import sys
 import time
 from contextlib import suppress
-from typing import Any
 
 import click
 
@@ -14,6 +13,7 @@ from cachefixctl.install.manager import Manager
 from cachefixctl.install.routing import daemon_url, reachable
 from cachefixctl.install.systemd import Systemd
 from cachefixctl.term.layout import counted
+from cachefixd.app.control.reports import Process, Status
 from cachefixd.base.errors import UserError
 from cachefixd.settings.load import load
 
@@ -33,31 +33,31 @@ def installed_manager() -> Manager:
     return found
 
 
-def status() -> Any:
-    """The daemon's status, or None when it is not running."""
+def status() -> Process | None:
+    """The running daemon, of whichever release, or None."""
     try:
-        return client.get("/status")
+        return client.process()
     except client.DaemonDown:
         return None
 
 
-def url(found: Any) -> str:
+def url(found: Process | Status | None) -> str:
     """Where the daemon with this status listens, or where it would."""
-    return reachable(found["url"]) if found else daemon_url(load().proxy)
+    return reachable(found.url) if found else daemon_url(load().proxy)
 
 
-def upstream(found: Any) -> str:
-    return str(found["upstream"]) if found else load().proxy.upstream
+def upstream(found: Process | Status | None) -> str:
+    return found.upstream if found else load().proxy.upstream
 
 
 def announce_wait() -> None:
     """A stop can take minutes, and must not look like a hang."""
     with suppress(UserError):
-        if in_flight := client.get("/status", timeout=_GLANCE_SECONDS)["in_flight"]:
+        if in_flight := client.process(timeout=_GLANCE_SECONDS).in_flight:
             click.echo(f"Waiting for {counted(in_flight, 'request')} in flight to finish.", err=True)
 
 
-def await_status() -> Any:
+def await_status() -> Process:
     """launchd returns before the daemon is ready."""
     deadline = time.monotonic() + _START_SECONDS
     while not (found := status()):
@@ -81,10 +81,10 @@ def prove_ours(address: str, instance: str) -> None:
 
 def prove_upstream() -> str:
     """Have the daemon call its upstream, without credentials. Returns what it reached."""
-    probe = client.post("/probe")
-    if not probe["reachable"]:
+    probe = client.probe()
+    if probe.error is not None:
         raise UserError(
-            f"cachefixd cannot reach its upstream: {probe['error'].rstrip('.')}. Check your network, and"
+            f"cachefixd cannot reach its upstream: {probe.error.rstrip('.')}. Check your network, and"
             " proxy.upstream, proxy.https_proxy and proxy.ca_file in `cachefixctl config`."
         )
-    return str(probe["upstream"])
+    return probe.upstream

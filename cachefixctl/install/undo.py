@@ -3,7 +3,6 @@
 import os
 import time
 from pathlib import Path
-from typing import Any
 
 from cachefixctl.daemon import client
 from cachefixctl.install import config, hooks, leaving, private, routing, service
@@ -17,6 +16,7 @@ from cachefixctl.term.figures import span
 from cachefixctl.term.output import say
 from cachefixd.base import paths
 from cachefixd.base.errors import UserError
+from cachefixd.pipeline.reports import ConversationReport
 from cachefixd.settings.load import load
 
 _MOST_NAMED = 20
@@ -88,7 +88,7 @@ def _adopt(editor: Editor, url: str) -> None:
         adopt_base_url(editor, url, proxy.upstream)
 
 
-def _edited_conversations(*, dry_run: bool) -> list[Any]:
+def _edited_conversations(*, dry_run: bool) -> list[ConversationReport]:
     try:
         return leaving.edited_conversations()
     except client.DaemonDown:
@@ -112,8 +112,8 @@ def _name_edited_conversations(*, yes: bool, dry_run: bool) -> None:
         return
     say(f"{leaving.BYPASS_WARNING} These carry edits:")
     for each in edited[:_MOST_NAMED]:
-        name = f"{each['session_id'] or each['id']}{' (subagent)' if each['agent_id'] else ''}"
-        say(f"    {name}  {span(time.time() - each['last_used'])} ago  {', '.join(each['edited_by'])}")
+        name = f"{each.session_id or each.id}{' (subagent)' if each.agent_id else ''}"
+        say(f"    {name}  {span(time.time() - each.last_used)} ago  {', '.join(each.edited_by)}")
     if len(edited) > _MOST_NAMED:
         say(f"    and {len(edited) - _MOST_NAMED} older ones")
     agree("Take Claude Code off the proxy?", yes=yes)
@@ -121,7 +121,7 @@ def _name_edited_conversations(*, yes: bool, dry_run: bool) -> None:
 
 def _report_leftovers() -> None:
     if status := service.status():
-        say(f"A cachefixd that is not the service still runs, as process {status['pid']}.")
+        say(f"A cachefixd that is not the service still runs, as process {status.pid}.")
     elif routing.loopback_port(url := os.environ.get(BASE_URL, "")):
         say(f"This shell has {BASE_URL}={url}. If that was the proxy, unset it, in your profile too.")
     if "cachefixctl" in hooks.status_line_command(Editor(settings_path()).document):

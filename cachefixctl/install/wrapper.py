@@ -53,7 +53,7 @@ def run(command: Sequence[str]) -> int:
 def _warn_of_edits(control: Path, began: float) -> None:
     """Without the service, a plain `claude --continue` takes the conversation off the proxy."""
     with suppress(UserError, OSError):  # the terminal may have gone
-        edited = sum(each["last_used"] >= began for each in leaving.edited_conversations(control))
+        edited = sum(each.last_used >= began for each in leaving.edited_conversations(control))
         if edited and str(settings_path()) not in routed_files():
             advice = f"cachefixd edited {counted(edited, 'conversation')}: resume with `cachefixctl run` too."
             say(f"Note: {advice} {leaving.BYPASS_WARNING}", err=True)

@@ -7,6 +7,8 @@ import sys
 import textwrap
 from collections.abc import Collection, Iterable, Sequence
 
+import msgspec
+
 from cachefixctl.term.text import printable
 
 _NARROWEST_COLUMN = 20
@@ -28,7 +30,7 @@ def _unstyled(text: str) -> str:
 
 
 def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2), flush=True)
+    print(json.dumps(value, indent=2, default=msgspec.to_builtins), flush=True)
 
 
 def print_lines(lines: Iterable[str]) -> None:

@@ -1,9 +1,8 @@
 """Extensions by state, or in a table."""
 
-from typing import Any
-
 from cachefixctl.term.layout import bold, columns, styled
 from cachefixctl.term.text import printable
+from cachefixd.extension_api.reports import ExtensionReport
 
 _LOOKS = {"failing": "red", "active": "green", "dormant": "plain", "on": "green", "off": "dim"}
 
@@ -12,16 +11,16 @@ def _state(state: str) -> str:
     return styled(state, _LOOKS.get(state, "plain"))
 
 
-def by_state(extensions: Any) -> list[str]:
-    names = {state: [each["name"] for each in extensions if each["state"] == state] for state in _LOOKS}
+def by_state(extensions: list[ExtensionReport]) -> list[str]:
+    names = {state: [each.name for each in extensions if each.state == state] for state in _LOOKS}
     return columns([(_state(state), ", ".join(names[state])) for state in names if names[state]], indent=2)
 
 
-def table(extensions: Any) -> list[str]:
-    rows = [(each["name"], _state(each["state"]), each["kind"], _about(each)) for each in extensions]
+def table(extensions: list[ExtensionReport]) -> list[str]:
+    rows = [(each.name, _state(each.state), each.kind, _about(each)) for each in extensions]
     return columns([tuple(bold(title) for title in ("NAME", "STATE", "KIND", "DOES")), *rows])
 
 
-def _about(extension: Any) -> str:
-    failure = f" Failing: {extension['failure']}" if extension["state"] == "failing" else ""
-    return printable(extension["summary"] + failure)
+def _about(extension: ExtensionReport) -> str:
+    failure = f" Failing: {extension.failure}" if extension.state == "failing" else ""
+    return printable(extension.summary + failure)

@@ -4,10 +4,13 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
+
 from cachefixctl.term.figures import dollars
 from cachefixctl.term.layout import bold, columns, counted
 from cachefixctl.term.text import printable
 from cachefixctl.views import usage
+from cachefixd.accounting.recorder import TelemetryReport
 
 _KINDS = {
     "cache_read": "cache read",
@@ -63,7 +66,10 @@ def quota_lines(report: Any, asked: float) -> list[str]:
         return _notes(_NO_CALLS.format(period))
     if not report["quota"]:
         return _notes(f"No call {period} reported a quota: only subscriptions do. Try `cachefixctl cost`.")
-    now = [bold(period.capitalize()), *columns(usage.rows(report), indent=2)]
+    now = [
+        bold(period.capitalize()),
+        *columns(usage.rows(msgspec.convert(report, TelemetryReport)), indent=2),
+    ]
     evidence = f"{counted(weights['calls'], 'usable call')}, over a rise of {weights['rise_percent']:g}%"
     if all(each["estimate"] is None for each in weights["kinds"].values()):
         advice = f"Weights: not enough data ({evidence} in the five-hour quota). Try a longer --since."

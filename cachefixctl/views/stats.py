@@ -1,11 +1,13 @@
 """Everything that the daemon has counted since it started."""
 
 import time
-from typing import Any
+
+import msgspec
 
 from cachefixctl.term.figures import dollars, span
 from cachefixctl.term.layout import bold, columns
 from cachefixctl.views import savings, usage
+from cachefixd.app.control.reports import Stats
 
 _TOKENS = {
     "cache_read": "read from the cache",
@@ -16,18 +18,18 @@ _TOKENS = {
 _PING_MONEY = ("spent_microdollars", "saved_microdollars")
 
 
-def lines(stats: Any) -> list[str]:
-    totals = stats["telemetry"]["totals"]
+def lines(stats: Stats) -> list[str]:
+    totals = stats.telemetry.totals
     found = [
-        bold(f"Since the daemon started, {span(time.time() - stats['started'])} ago"),
-        *columns([*usage.rows(stats["telemetry"]), *savings.rows(stats), *_pings(stats)], indent=2),
+        bold(f"Since the daemon started, {span(time.time() - stats.started)} ago"),
+        *columns([*usage.rows(stats.telemetry), *savings.rows(stats), *_pings(stats)], indent=2),
         *savings.tables(stats),
     ]
     sections = {
-        "Tokens": {label: totals[kind] for kind, label in _TOKENS.items()},
-        "Server": stats["server"],
-        "Pipeline": stats["pipeline"]["counters"],
-        **{each["name"]: each["counters"] for each in stats["extensions"]},
+        "Tokens": {label: getattr(totals, kind) for kind, label in _TOKENS.items()},
+        "Server": msgspec.structs.asdict(stats.server),
+        "Pipeline": stats.pipeline.counters,
+        **{each.name: each.counters for each in stats.extensions},
     }
     for title, counters in sections.items():
         shown = {name: count for name, count in counters.items() if count and name not in _PING_MONEY}
@@ -36,8 +38,8 @@ def lines(stats: Any) -> list[str]:
     return found
 
 
-def _pings(stats: Any) -> list[tuple[str, str]]:
-    counters = {each["name"]: each["counters"] for each in stats["extensions"]}.get("keep-alive", {})
+def _pings(stats: Stats) -> list[tuple[str, str]]:
+    counters = {each.name: each.counters for each in stats.extensions}.get("keep-alive", {})
     if not counters.get("pings"):
         return []
     spent, saved = (counters[name] / 1e6 for name in _PING_MONEY)

@@ -3,64 +3,68 @@
 import re
 import time
 from collections.abc import Iterator
-from typing import Any
 
 from cachefixctl.term.figures import span
 from cachefixctl.term.layout import bold, columns, counted, styled
 from cachefixctl.term.text import printable
-from cachefixctl.views import savings, usage
+from cachefixctl.views import extensions, savings, usage
 from cachefixd import __version__
+from cachefixd.app.control.reports import Status
 
 
-def overview(status: Any) -> list[str]:
+def lines(status: Status) -> list[str]:
+    return [*overview(status), "", bold("Extensions"), *extensions.by_state(status.extensions)]
+
+
+def overview(status: Status) -> list[str]:
     problems = list(warnings(status))
-    state = "stopping" if status["status"] == "stopping" else "paused" if status["paused"] else "running"
+    state = "stopping" if status.status == "stopping" else "paused" if status.paused else "running"
     dot = styled("●", "green" if state == "running" and not problems else "yellow")
-    facts = [status["url"], f"pid {status['pid']}", f"up {span(time.time() - status['started'])}"]
-    if status["in_flight"]:
-        facts.append(f"{status['in_flight']} in flight")
+    facts = [status.url, f"pid {status.pid}", f"up {span(time.time() - status.started)}"]
+    if status.in_flight:
+        facts.append(f"{status.in_flight} in flight")
     rows = [
         ("Listening", ", ".join(facts)),
-        ("Upstream", printable(status["upstream"])),
-        *usage.rows(status["telemetry"]),
+        ("Upstream", printable(status.upstream)),
+        *usage.rows(status.telemetry),
         *savings.rows(status),
     ]
-    lines = [
-        f"{dot} cachefixd {status['version']} is {bold(state)}",
+    found = [
+        f"{dot} cachefixd {status.version} is {bold(state)}",
         *columns(rows, indent=2),
     ]
     if problems:
-        lines += ["", *columns([(styled("!", "yellow"), printable(each)) for each in problems])]
-    return lines
+        found += ["", *columns([(styled("!", "yellow"), printable(each)) for each in problems])]
+    return found
 
 
-def warnings(status: Any) -> Iterator[str]:
-    """Each with its next step."""
-    telemetry, pipeline = status["telemetry"], status["pipeline"]
-    if status["upstream_error"]:
-        yield f"The last request failed: {status['upstream_error']}. Run `cachefixctl doctor`."
-    if telemetry["warning"]:
-        yield f"Quota: {telemetry['warning']['message']}."
-    if status["config_error"]:
-        yield f"The last good settings are in force. {status['config_error']} Then run `cachefixctl reload`."
-    if status["paused"]:
+def warnings(status: Status) -> Iterator[str]:
+    """What needs attention, each with its next step."""
+    telemetry, pipeline = status.telemetry, status.pipeline
+    if status.upstream_error:
+        yield f"The last request failed: {status.upstream_error}. Run `cachefixctl doctor`."
+    if telemetry.warning:
+        yield f"Quota: {telemetry.warning.message}."
+    if status.config_error:
+        yield f"The last good settings are in force. {status.config_error} Then run `cachefixctl reload`."
+    if status.paused:
         yield "No new edits are made, though earlier ones are replayed. Run `cachefixctl resume` to go on."
-    if pipeline["fault"]:
-        yield f"New edits are paused: {pipeline['fault']}."
-    if telemetry["fault"]:
-        yield f"Telemetry: {telemetry['fault']}."
-    for path in filter(None, (pipeline["set_aside"], telemetry["set_aside"])):
+    if pipeline.fault:
+        yield f"New edits are paused: {pipeline.fault}."
+    if telemetry.fault:
+        yield f"Telemetry: {telemetry.fault}."
+    for path in filter(None, (pipeline.set_aside, telemetry.set_aside)):
         yield f"A damaged file was set aside as {path}. Delete it when you no longer want it."
-    for extension in status["extensions"]:
-        if extension["state"] == "failing":
-            yield f"{extension['name']} is failing: {extension['failure']}. See `cachefixctl logs`."
-    resting = [name for names in pipeline["resting"].values() for name in names]
+    for extension in status.extensions:
+        if extension.state == "failing":
+            yield f"{extension.name} is failing: {extension.failure}. See `cachefixctl logs`."
+    resting = [name for names in pipeline.resting.values() for name in names]
     for name in sorted(set(resting)):
         yield f"{name} rests for {counted(resting.count(name), 'conversation')}: the API refused its edit."
-    if status["version"] != __version__:
-        age = "older than" if _numbers(status["version"]) < _numbers(__version__) else "not"
+    if status.version != __version__:
+        age = "older than" if _numbers(status.version) < _numbers(__version__) else "not"
         yield f"The daemon is {age} the installed version, {__version__}. Run `cachefixctl service restart`."
-    if status["address_changed"]:
+    if status.address_changed:
         yield "The settings name another address to listen on. Run `cachefixctl setup` to move there."
 
 

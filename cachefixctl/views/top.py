@@ -2,19 +2,46 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any
+
+import msgspec
 
 from cachefixctl.term.figures import dollars, span, tokens
 from cachefixctl.term.layout import bold, columns
 from cachefixctl.term.text import printable, short_id
 from cachefixctl.views.status import overview
+from cachefixd.accounting.misses import Miss
+from cachefixd.accounting.tracker import InsightReport, Repaired
+from cachefixd.api.usage import Usage
+from cachefixd.app.control.reports import Status
+from cachefixd.pipeline.reports import ConversationReport
 
 
-def frame(snapshot: Any, height: int) -> list[str]:
+class Conversation(ConversationReport, kw_only=True):
+    """With the token counts of its latest call, where that is on record."""
+
+    context: int | None
+    cache_read: int | None
+
+    @classmethod
+    def of(cls, report: ConversationReport, usage: Usage | None) -> "Conversation":
+        return cls(
+            **msgspec.structs.asdict(report),
+            context=usage.context if usage else None,
+            cache_read=usage.cache_read if usage else None,
+        )
+
+
+class Snapshot(msgspec.Struct):
+    status: Status
+    conversations: list[Conversation]
+    why: InsightReport
+
+
+def frame(snapshot: Snapshot, height: int) -> list[str]:
     """The lists share the rows that the overview leaves, newest first."""
-    lines = overview(snapshot["status"])
-    why = snapshot["why"]
-    tables = [_conversations(snapshot["conversations"]), _misses(why["misses"]), _repairs(why["repairs"])]
+    lines = overview(snapshot.status)
+    why = snapshot.why
+    tables = [_conversations(snapshot.conversations), _misses(why.misses), _repairs(why.repairs)]
     for table, rows in zip(tables, _shares([len(each) for each in tables], height - len(lines)), strict=True):
         lines += table[:rows]
     return lines
@@ -45,21 +72,21 @@ def _name(session_id: str | None, conversation: str) -> str:
     return short_id(session_id or conversation)
 
 
-def _lead(event: Any) -> tuple[str, ...]:
+def _lead(event: Miss | Repaired) -> tuple[str, ...]:
     """The cells that a miss and a repair both begin with."""
-    return _name(event["session_id"], event["conversation"]), _ago(event["time"]), tokens(event["tokens"])
+    return _name(event.session_id, event.conversation), _ago(event.time), tokens(event.tokens)
 
 
-def _conversations(conversations: Any) -> list[str]:
+def _conversations(conversations: list[Conversation]) -> list[str]:
     rows: list[Sequence[str]] = [
         (
-            _name(each["session_id"], each["id"]) + (" sub" if each["agent_id"] else ""),
-            each["model"].removeprefix("claude-")[:20],
-            str(each["turns"]),
-            tokens(each["context"]) if each["context"] else "-",
-            f"{each['cache_read'] / each['context']:.0%}" if each["context"] else "-",
-            _ago(each["last_used"]),
-            ", ".join([*each["edited_by"], *(f"{name} (resting)" for name in each["resting"])]) or "-",
+            _name(each.session_id, each.id) + (" sub" if each.agent_id else ""),
+            each.model.removeprefix("claude-")[:20],
+            str(each.turns),
+            tokens(each.context) if each.context else "-",
+            f"{(each.cache_read or 0) / each.context:.0%}" if each.context else "-",
+            _ago(each.last_used),
+            ", ".join([*each.edited_by, *(f"{name} (resting)" for name in each.resting)]) or "-",
         )
         for each in conversations
     ]
@@ -67,15 +94,13 @@ def _conversations(conversations: Any) -> list[str]:
     return _table(titles, rows, "none yet", right={2, 3, 4, 5})
 
 
-def _misses(misses: Any) -> list[str]:
+def _misses(misses: list[Miss]) -> list[str]:
     rows: list[Sequence[str]] = [
-        (*_lead(each), dollars(each["dollars"]), f"{each['cause']}: {each['detail']}") for each in misses
+        (*_lead(each), dollars(each.dollars), f"{each.cause}: {each.detail}") for each in misses
     ]
     return _table(("MISSES", "AGO", "TOKENS", "COST", "CAUSE"), rows, "none", right={1, 2, 3})
 
 
-def _repairs(repairs: Any) -> list[str]:
-    rows: list[Sequence[str]] = [
-        (*_lead(each), f"{each['extension']} kept {each['block']}") for each in repairs
-    ]
+def _repairs(repairs: list[Repaired]) -> list[str]:
+    rows: list[Sequence[str]] = [(*_lead(each), f"{each.extension} kept {each.block}") for each in repairs]
     return _table(("REPAIRS", "AGO", "SPARED", "BY"), rows, "none", right={1, 2})

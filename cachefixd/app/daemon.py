@@ -13,7 +13,7 @@ import trio
 
 from cachefixd import __version__
 from cachefixd.app.control.api import ControlApi
-from cachefixd.app.control.reports import health
+from cachefixd.app.control.describe import health
 from cachefixd.app.engine import Engine
 from cachefixd.app.log import set_debug
 from cachefixd.app.systemd import Notifier

@@ -4,7 +4,8 @@ from typing import Literal
 
 import msgspec
 
-State = Literal["active", "dormant", "off", "failing"]
+# "on" is what the command line shows for an enabled extension while no daemon runs.
+State = Literal["active", "dormant", "off", "failing", "on"]
 
 
 class ExtensionReport(msgspec.Struct, kw_only=True):

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 
 import h11
 import trio
@@ -12,25 +11,12 @@ from cachefixd.proxy.admission import admit
 from cachefixd.proxy.incoming import Incoming
 from cachefixd.proxy.messages import Handler, Request, UpstreamError
 from cachefixd.proxy.outgoing import ClientGone, Outgoing, log_fault
+from cachefixd.proxy.reports import Counters
 from cachefixd.proxy.responses import Refusal, error_response
 from cachefixd.proxy.settings import ProxySettings
 from cachefixd.proxy.stream import SocketStream
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(slots=True)
-class Counters:
-    requests: int = 0
-    """Given to the handler."""
-    refused: int = 0
-    """From a web page, for another host, too large, or not HTTP."""
-    upstream_errors: int = 0
-    internal_errors: int = 0
-    hang_ups: int = 0
-    """The client left before its response was complete."""
-    accept_errors: int = 0
-    """A connection had to wait, mostly for want of file descriptors."""
 
 
 class Connection:

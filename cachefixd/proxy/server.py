@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import trio
 
-from cachefixd.proxy.connection import Connection, Counters
+from cachefixd.proxy.connection import Connection
 from cachefixd.proxy.listeners import Listener
 from cachefixd.proxy.messages import Handler
+from cachefixd.proxy.reports import Counters
 from cachefixd.proxy.settings import ProxySettings
 from cachefixd.proxy.stream import SocketStream
 

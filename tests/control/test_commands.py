@@ -1,5 +1,6 @@
 import json
 
+import msgspec
 import pytest
 
 from cachefixctl.daemon import client
@@ -55,10 +56,9 @@ def test_status_names_an_upstream_that_is_down_and_an_older_daemon():
         with begun(daemon.port) as response:
             assert response.status == 502
         status = daemon.json("status")
+        older = msgspec.structs.replace(client.status(), version="0.0.9")
     assert "cannot connect" in status["warnings"][0]
-    assert f"older than the installed version, {__version__}" in "".join(
-        warnings(status | {"version": "0.0.9"})
-    )
+    assert f"older than the installed version, {__version__}" in "".join(warnings(older))
 
 
 @pytest.mark.parametrize("command", ["status", "stats", "top"])

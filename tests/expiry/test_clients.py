@@ -10,7 +10,8 @@ import pytest
 import trio
 
 from cachefixd.extensions.keep_alive.clients import find_client
-from cachefixd.proxy.connection import Connection, Counters
+from cachefixd.proxy.connection import Connection
+from cachefixd.proxy.reports import Counters
 from cachefixd.proxy.responses import json_response
 from cachefixd.proxy.settings import ProxySettings
 from cachefixd.proxy.stream import SocketStream

@@ -3,7 +3,6 @@ import json
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
-import msgspec
 import pytest
 import trio
 
@@ -12,11 +11,11 @@ from cachefixctl.simulator.quota import Quota
 from cachefixctl.views import stats
 from cachefixd.accounting import budget
 from cachefixd.accounting.calls import calls_since
-from cachefixd.app.control import reports
+from cachefixd.app.control import describe
 from cachefixd.base import paths
 from cachefixd.extensions.keep_alive import scheduler
-from cachefixd.proxy.connection import Counters
 from cachefixd.proxy.messages import Request, UpstreamError
+from cachefixd.proxy.reports import Counters
 from tests.expiry.timeline import Timeline
 
 
@@ -83,8 +82,8 @@ def test_stats_shows_spent_against_saved(world):
     chat.ask("I am back")
     world.settle()
     server = SimpleNamespace(in_flight=0, counters=Counters())
-    report = reports.stats(SimpleNamespace(started=0, engine=world.engine, server=server))
-    shown = "\n".join(stats.lines(msgspec.to_builtins(report)))
+    report = describe.stats(SimpleNamespace(started=0, engine=world.engine, server=server))
+    shown = "\n".join(stats.lines(report))
     saved = world.last.usage.cache_read * (5 - 0.2) / 1e6
     assert f"${cost(world.pings):.4f} spent, ${saved:.2f} saved" in shown and "microdollars" not in shown
 

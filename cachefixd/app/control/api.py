@@ -2,14 +2,15 @@
 
 import trio
 
-from cachefixd.app.control import reports
+from cachefixd.app.control import describe
 from cachefixd.app.control.daemon_view import DaemonView
 from cachefixd.app.control.probe import probe
 from cachefixd.base.errors import UserError
 from cachefixd.proxy.messages import Reply, Request
 from cachefixd.proxy.responses import envelope, json_response
+from cachefixd.settings.describe import describe_settings
 from cachefixd.settings.keys import Key, switch_of
-from cachefixd.settings.report import ConfigReport, describe
+from cachefixd.settings.reports import ConfigReport
 
 
 class _NoSuchRoute(Exception):
@@ -35,11 +36,11 @@ class ControlApi:
         daemon = self._daemon
         match method, *path.strip("/").split("/"):
             case "GET", "health":
-                return reports.health(daemon)
+                return describe.health(daemon)
             case "GET", "status":
-                return reports.status(daemon)
+                return describe.status(daemon)
             case "GET", "stats":
-                return reports.stats(daemon)
+                return describe.stats(daemon)
             case "GET", "extensions":
                 return daemon.engine.registry.report()
             case "GET", "conversations":
@@ -64,7 +65,7 @@ class ControlApi:
 
     def _config(self) -> ConfigReport:
         settings = self._daemon.settings
-        return describe(settings.current, settings.environ, settings.error)
+        return describe_settings(settings.current, settings.environ, settings.error)
 
     async def _change(self, key: Key, value: bool | None) -> ConfigReport:
         # Shielded, so that a caller who hangs up cannot leave the file changed and the daemon not.

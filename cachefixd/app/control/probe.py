@@ -1,23 +1,15 @@
 """Trying the upstream by the daemon's own route, without credentials."""
 
-import msgspec
 import trio
 
 from cachefixd import __version__
+from cachefixd.app.control.reports import Probe
 from cachefixd.proxy.messages import Request, Sender, UpstreamError
 
 PROBE_SECONDS = 10
 # The request with which Claude Code itself checks its connection. It costs nothing.
 _HELLO = Request(b"HEAD", b"/api/hello", [(b"User-Agent", f"cachefixd/{__version__}".encode())], b"")
 _LOOP_DETECTED = 508
-
-
-class Probe(msgspec.Struct, kw_only=True):
-    upstream: str
-    reachable: bool  # any answer counts, since a gateway may not know the route
-    status: int | None
-    seconds: float
-    error: str | None
 
 
 async def probe(sender: Sender, upstream: str) -> Probe:

@@ -1,19 +1,17 @@
-"""What the daemon says about itself."""
+"""The control API's replies about the daemon itself. The command line decodes into these types too.
 
-import os
+After an upgrade the old daemon runs until it is restarted, so a field added to any reply needs a default.
+"""
+
 from typing import Literal
 
 import msgspec
 
-from cachefixd import __version__
 from cachefixd.accounting.recorder import TelemetryReport
 from cachefixd.accounting.savings import Saving
-from cachefixd.app.control.daemon_view import DaemonView
-from cachefixd.base import paths
 from cachefixd.extension_api.reports import ExtensionReport
 from cachefixd.pipeline.reports import PipelineReport
-from cachefixd.proxy.connection import Counters
-from cachefixd.settings import variables
+from cachefixd.proxy.reports import Counters
 
 
 class Health(msgspec.Struct, kw_only=True):
@@ -52,41 +50,20 @@ class Status(Stats, kw_only=True):
     ignored: list[str]
 
 
-def health(daemon: DaemonView) -> Health:
-    state: Literal["ok", "stopping"] = "stopping" if daemon.stopping.is_set() else "ok"
-    return Health(status=state, version=__version__, instance=daemon.instance)
+class Process(msgspec.Struct, kw_only=True):
+    """The part of `Status` that every release sends: enough to find a daemon and to replace it."""
+
+    version: str
+    instance: str
+    pid: int
+    url: str
+    upstream: str
+    in_flight: int
 
 
-def stats(daemon: DaemonView) -> Stats:
-    insight = daemon.engine.tracker.report()
-    return Stats(
-        started=daemon.started,
-        in_flight=daemon.server.in_flight,
-        server=daemon.server.counters,
-        telemetry=daemon.engine.recorder.report(),
-        pipeline=daemon.engine.pipeline.report(),
-        savings=insight.savings,
-        forgone=insight.forgone,
-        extensions=daemon.engine.registry.report(),
-    )
-
-
-def status(daemon: DaemonView) -> Status:
-    settings = daemon.settings
-    now, before = settings.current.proxy, daemon.started_with
-    return Status(
-        **msgspec.structs.asdict(stats(daemon)),
-        status=health(daemon).status,
-        version=__version__,
-        instance=daemon.instance,
-        pid=os.getpid(),
-        url=daemon.url,
-        paused=settings.current.paused,
-        upstream=now.upstream,
-        upstream_error=daemon.upstream.last_error,
-        config_file=str(paths.config_file()),
-        config_error=settings.error,
-        address_changed=(now.bind, now.port) != (before.bind, before.port),
-        overrides=variables.overrides(settings.environ),
-        ignored=variables.ignored(settings.environ),
-    )
+class Probe(msgspec.Struct, kw_only=True):
+    upstream: str
+    reachable: bool  # any answer counts, since a gateway may not know the route
+    status: int | None
+    seconds: float
+    error: str | None

@@ -36,7 +36,9 @@ class Direct:
         # A newer client's betas would be refused, and a body saved without headers may need any.
         headers = self._saved.about.headers
         asked = set(Caller.of(request.headers).betas) if headers else KNOWN
-        self._answer = self._api.messages(request.body, headers | {"anthropic-beta": ",".join(asked & KNOWN)})
+        self._answer = self._api.messages(
+            bytes(request.body), headers | {"anthropic-beta": ",".join(asked & KNOWN)}
+        )
 
 
 class Proxied(Direct):

@@ -71,7 +71,7 @@ class Pipeline:
     async def read(self, request: Request, caller: Caller, now: float) -> Incoming | None:
         """None for a request that must pass untouched."""
         self.counters["requests"] += 1
-        body = request.body
+        body = bytes(request.body)
         parsed = find_parsed_prefix(body, self._prompts.recent(caller.identity))
         unread = len(body) - parsed.offset
         try:

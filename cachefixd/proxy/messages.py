@@ -5,6 +5,8 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from cachefixd.base.pieces import Pieces
+
 Headers = list[tuple[bytes, bytes]]
 
 # These describe one connection, not the message (RFC 9110, section 7.6.1).
@@ -48,7 +50,8 @@ class Request:
     method: bytes
     target: bytes
     headers: Headers
-    body: bytes
+    body: bytes | Pieces
+    """Only an edited body is in pieces. For any other, `bytes(body)` is the same object and costs nothing."""
     endpoints: Endpoints | None = None
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import httpcore2
 import trio
 
+from cachefixd.base.pieces import Pieces
 from cachefixd.proxy.messages import Headers, Request, Response, UpstreamError, end_to_end
 from cachefixd.proxy.network import IDLE_SECONDS, Network
 from cachefixd.proxy.responses import without_quotation
@@ -60,13 +61,16 @@ class _Pool:
 class _Attempt:
     """A request's body, which notes how far the sending got."""
 
-    def __init__(self, body: bytes) -> None:
+    def __init__(self, body: bytes | Pieces) -> None:
         self._body = body
         self._connected = False
         self._sent = False
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        yield self._body
+        for chunk in self._body.chunks() if isinstance(self._body, Pieces) else [self._body]:
+            yield chunk
+            if len(chunk) < len(self._body):
+                await trio.lowlevel.checkpoint()  # so that a huge body holds up no stream
         self._sent = True
 
     async def trace(self, event: str, info: dict[str, Any]) -> None:

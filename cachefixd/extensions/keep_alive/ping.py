@@ -33,7 +33,7 @@ def can_ping(fields: dict[str, Any]) -> bool:
 
 
 def as_ping(request: Request) -> Request:
-    body = patch(patch(request.body, ("max_tokens",), b"0"), ("stream",), b"false")
+    body = patch(patch(bytes(request.body), ("max_tokens",), b"0"), ("stream",), b"false")
     headers = [pair for pair in request.headers if pair[0].lower() not in _SINGLE_USE]
     return replace(request, headers=headers, body=body)
 

@@ -32,8 +32,8 @@ class RequestCapture(RequestObserver[Options]):
         original, plan, options = exchange.original, exchange.plan, self.options
         edited = plan if plan and plan.edited else None
         try:
-            body = privacy.scrub(original.body, original.headers)
-            sent = privacy.scrub(edited.body, original.headers) if edited else None
+            body = privacy.scrub(bytes(original.body), original.headers)
+            sent = privacy.scrub(bytes(edited.body), original.headers) if edited else None
         except (ValueError, RecursionError):  # what cannot be read cannot be cleared of credentials
             self.counters["skipped_unreadable"] += 1
             return

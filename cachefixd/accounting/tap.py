@@ -1,14 +1,17 @@
-"""Reading usage from a response on its way to the client."""
+"""Reading usage, and what the API says about its cache, from a response on its way to the client."""
 
 import re
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import TypeVar
 
 import msgspec
 
 from cachefixd.accounting.decoding import Sink, decoder
 from cachefixd.api.usage import Usage
+from cachefixd.api.wire_usage import Refusal, WireUsage, fallback_model, merge_usage, parse_usage
 from cachefixd.proxy.messages import Headers, header
+
+T = TypeVar("T")
 
 # Each is many times what the longest reply needs.
 MAX_EVENT_BYTES = 1 << 20
@@ -16,9 +19,8 @@ MAX_UNSTREAMED_BYTES = 16 << 20
 MAX_DECODED_BYTES = 64 << 20
 
 _PROOF = re.compile(rb'"(?:signature": ?"|id": ?"(?=\w*toolu_))([\w+/=-]+)"')
-_BILLED_APART = ("compaction", "advisor_message")
-
-_Count = Annotated[int, msgspec.Meta(ge=0, le=10**12)] | None
+# Events without one of these are not decoded. Inside a string the quotes would be escaped.
+_WANTED = re.compile(rb'"(?:usage|trigger)"')
 
 
 class ResponseUsage(msgspec.Struct, kw_only=True):
@@ -27,72 +29,56 @@ class ResponseUsage(msgspec.Struct, kw_only=True):
     # The reply's first signature or tool-use id, by which a fork of the conversation is known.
     proof: str | None = None
     failed: bool = False  # the stream held an error event
+    message_id: str | None = None
+    miss_reason: str | None = None  # the API's own, if the request asked for diagnostics
+    # What the API left out of the prompt: tokens that context editing cleared, and thinking blocks.
+    cleared_tokens: int = 0
+    dropped_thinking: int = 0
+    dropped_because: str | None = None
 
 
-class _Writes(msgspec.Struct):
-    ephemeral_5m_input_tokens: _Count = None
-    ephemeral_1h_input_tokens: _Count = None
+class _Typed(msgspec.Struct):
+    """A content block, a transformation, an applied edit or a miss reason: the fields that we read."""
+
+    type: str | None = None
+    trigger: Refusal | None = None
+    reason: str | None = None
+    cleared_input_tokens: int | None = None
 
 
-class _ServerTools(msgspec.Struct):
-    web_search_requests: _Count = None
+class _Diagnostics(msgspec.Struct):
+    cache_miss_reason: _Typed | None = None
 
 
-class _Counts(msgspec.Struct):
-    input_tokens: _Count = None
-    output_tokens: _Count = None
-    cache_read_input_tokens: _Count = None
-    cache_creation_input_tokens: _Count = None
-    cache_creation: _Writes | None = None
-    server_tool_use: _ServerTools | None = None
-    speed: str | None = None
-    inference_geo: str | None = None
-    service_tier: str | None = None
-
-    def given(self) -> dict[str, Any]:
-        """The fields of `Usage` that this has a value for."""
-        writes = self.cache_creation or _Writes()
-        fields = {
-            "input": self.input_tokens,
-            "output": self.output_tokens,
-            "cache_read": self.cache_read_input_tokens,
-            "cache_write": self.cache_creation_input_tokens,
-            "cache_write_5m": writes.ephemeral_5m_input_tokens,
-            "cache_write_1h": writes.ephemeral_1h_input_tokens,
-            "web_searches": (self.server_tool_use or _ServerTools()).web_search_requests,
-            "speed": self.speed,
-            "inference_geo": self.inference_geo,
-            "service_tier": self.service_tier,
-        }
-        return {name: value for name, value in fields.items() if value is not None}
-
-
-class _Iteration(_Counts):
-    type: str = ""
-    model: str | None = None
-
-
-class _WireUsage(_Counts):
-    iterations: list[_Iteration] | None = None
-
-    def given(self) -> dict[str, Any]:
-        fields = super().given()
-        passes = [(each, Usage(**each.given())) for each in self.iterations or ()]
-        if extras := [(each.model, usage) for each, usage in passes if each.type in _BILLED_APART]:
-            fields["extras"] = tuple(extras)
-        if len(prompts := [usage.context for each, usage in passes if each.type == "message"]) > 1:
-            fields["last_prompt"] = prompts[-1]
-        return fields
+class _ContextManagement(msgspec.Struct):
+    applied_edits: list[_Typed] | None = None
 
 
 class _Message(msgspec.Struct):
+    id: str | None = None
     model: str | None = None
-    usage: _WireUsage | None = None
+    usage: WireUsage | None = None
+    stop_reason: str | None = None
+    stop_details: Refusal | None = None
+    # Decoded apart, so that an unexpected shape in one of them does not lose the usage.
+    content: msgspec.Raw = msgspec.Raw()
+    diagnostics: msgspec.Raw = msgspec.Raw()
+    context_management: msgspec.Raw = msgspec.Raw()
+    input_transformations: msgspec.Raw = msgspec.Raw()
 
 
 class _Event(_Message):
     type: str = ""
     message: _Message | None = None
+    delta: _Message | None = None
+    content_block: _Typed | None = None
+
+
+def _optional(raw: msgspec.Raw, kind: type[T]) -> T | None:
+    try:
+        return msgspec.json.decode(raw, type=kind) if raw else None
+    except (ValueError, RecursionError):
+        return None
 
 
 _decode_event = msgspec.json.Decoder(_Event).decode
@@ -103,6 +89,9 @@ class UsageTap:
 
     def __init__(self, headers: Headers) -> None:
         self._reading = ResponseUsage()
+        self._wire: WireUsage | None = None
+        self._stop = _Message()
+        self._triggers: list[Refusal | None] = []
         self._pending = bytearray()
         self._streamed = "text/event-stream" in (header(headers, b"content-type") or "").lower()
         self._write: Sink | None = None
@@ -128,6 +117,10 @@ class UsageTap:
             self._find_proof(self._pending)
         self._write = None  # frees the decompressor now, not at the next garbage collection
         self._pending.clear()
+        if wire := self._wire:
+            stop = self._stop
+            self._reading.usage = parse_usage(wire, stop.stop_reason, stop.stop_details, self._triggers)
+            self._reading.model = fallback_model(wire) or self._reading.model
         return self._reading
 
     def _collect(self, data: bytes) -> None:
@@ -139,7 +132,7 @@ class UsageTap:
         pending = self._pending
         self._reading.failed |= data.startswith(b"event: error") or b"\nevent: error" in data
         # Nearly every chunk is whole events of text, in which a quote would be escaped.
-        if not pending and data.endswith(b"\n\n") and data.find(b'"usage"') < 0:
+        if not pending and data.endswith(b"\n\n") and not _WANTED.search(data):
             self._find_proof(data)
             return
         searched = max(len(pending) - 1, 0)
@@ -147,7 +140,7 @@ class UsageTap:
         end = pending.rfind(b"\n\n", searched)
         if end >= 0:
             self._find_proof(pending)
-            if pending.find(b'"usage"', 0, end) >= 0:
+            if _WANTED.search(pending, 0, end):
                 self._read_events(pending[:end])
             del pending[: end + 2]
         elif len(pending) > MAX_EVENT_BYTES:
@@ -159,21 +152,44 @@ class UsageTap:
 
     def _read_events(self, events: bytearray) -> None:
         for event in events.split(b"\n\n"):
-            if b'"usage"' in event:
+            if _WANTED.search(event):
                 self._read(b"\n".join(line[5:] for line in event.split(b"\n") if line.startswith(b"data:")))
 
     def _read(self, document: bytes | bytearray) -> None:
         try:
-            event = _decode_event(document)
+            event = _decode_event(bytes(document))
         except (ValueError, RecursionError):
             return
+        if event.content_block and event.content_block.type == "fallback":
+            self._triggers.append(event.content_block.trigger)
         if self._streamed and event.type not in ("message_start", "message_delta"):
             return
         message, reading = event.message or event, self._reading
         reading.model = message.model or reading.model
-        if message.usage:
-            # Counts are cumulative, and a later event may leave some out.
-            reading.usage = msgspec.structs.replace(reading.usage or Usage(), **message.usage.given())
+        reading.message_id = message.id or reading.message_id
+        stop = event.delta or message
+        if stop.stop_reason:
+            self._stop = _Message(stop_reason=stop.stop_reason, stop_details=stop.stop_details)
+        if usage := message.usage:
+            self._wire = merge_usage(self._wire, usage, stop.stop_reason) if self._wire else usage
+            if fallback_model(usage):
+                blocks = _optional(message.content, list[_Typed]) or ()
+                self._triggers += [block.trigger for block in blocks if block.type == "fallback"]
+        self._read_evidence(message)
+
+    def _read_evidence(self, message: _Message) -> None:
+        reading = self._reading
+        diagnostics = _optional(message.diagnostics, _Diagnostics)
+        if diagnostics and diagnostics.cache_miss_reason:
+            reading.miss_reason = diagnostics.cache_miss_reason.type
+        if editing := _optional(message.context_management, _ContextManagement):
+            reading.cleared_tokens = sum(
+                edit.cleared_input_tokens or 0 for edit in editing.applied_edits or ()
+            )
+        if (changes := _optional(message.input_transformations, list[_Typed])) is not None:
+            dropped = [change for change in changes if change.type == "thinking_dropped"]
+            reading.dropped_thinking = len(dropped)
+            reading.dropped_because = dropped[-1].reason if dropped else None
 
 
 def decode_body(headers: Headers, body: bytes, limit: int = MAX_EVENT_BYTES) -> bytes:

@@ -1,28 +1,69 @@
-"""What a model accepts in mid-conversation, and whether it binds thinking to what came before."""
+"""Facts about each model, and reading its id in any provider's spelling. Hooks import this."""
 
 import functools
 import re
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+T = TypeVar("T")
+Version = tuple[int, int]
 
 # The whole id must be understood: matching on its start would price an unknown model as an older one.
 _MODEL_ID = re.compile(
-    r"""(?:.*[/.:])?claude-
-    (?: (?P<family>[a-z]+)-(?P<version>\d(?:[-.]\d\d?)?)
-      | (?P<old_version>\d(?:[-.]\d)?)-(?P<old_family>[a-z]+) )
-    (?:-v\d)? (?:[-@](?:\d{8}|\d{4}-\d\d-\d\d|latest))? (?:-v\d)? (?::\d)?""",
+    r"""
+    # A route, region, ARN or resource path, or a reseller's name.
+    (?: .*(?:[/.:,]|%2f) )? (?: (?:anthropic|databricks|bedrock|vertex|azure|aws)[-_]{1,2} )*
+    claude[-_ ]
+    (?: (?P<family>[a-z]+) [-_ ] (?P<version>\d(?:[-._]\d\d?)?)
+      | (?P<old_version>\d(?:[-._]\d)?) [-_ ] (?P<old_family>[a-z]+) )
+    (?: [-@] (?:\d{8}|\d{4}-\d\d-\d\d|latest|default)                  # a snapshot
+      | -v\d | :\d                                                     # a revision on Bedrock or Vertex
+      | [-:] (?:\d+k|1m)                                               # a context size
+      | [-:] thinking | : (?:beta|nitro|floor|exacto|online|extended)  # a gateway's variant
+    )*""",
     re.VERBOSE,
 )
-# The first version of each family that has the feature.
-_SYSTEM_MESSAGES = {"opus": (4, 8), "sonnet": (5, 5), "haiku": (5, 5), "fable": (0, 0), "mythos": (0, 0)}
-_BINDING = {"opus": (5, 5), "sonnet": (5, 5), "haiku": (5, 5), "fable": (5, 1), "mythos": (5, 1)}
-
-_NAME = re.compile(r"([a-z]+)-(\d+)-(\d+)")
 
 
 class ModelCapabilities(NamedTuple):
+    """What a model accepts in mid-conversation, and whether it binds thinking to what came before."""
+
     system_messages: bool
     tool_changes: bool
     binds_thinking: bool
+
+
+class VisionLimits(NamedTuple):
+    """How a model sees images. The API scales each down until it is within `side` and `tokens`."""
+
+    side: int
+    tokens: int
+    images: int | None  # in one request; None for a model that we do not know
+
+
+class _Family(NamedTuple):
+    """Dictionaries give a value from each listed version on."""
+
+    system_messages_from: Version
+    binds_thinking_from: Version
+    min_cached_tokens: dict[Version, int]
+
+
+_FAMILIES = {
+    "opus": _Family((4, 8), (5, 5), {(0, 0): 1024, (4, 5): 4096, (4, 7): 2048, (4, 8): 1024, (5, 0): 512}),
+    "sonnet": _Family((5, 5), (5, 5), {(0, 0): 1024, (5, 5): 512}),
+    "haiku": _Family((5, 5), (5, 5), {(0, 0): 2048, (4, 5): 4096, (5, 5): 512}),
+    "fable": _Family((0, 0), (5, 1), {(0, 0): 512}),
+    "mythos": _Family((0, 0), (5, 1), {(0, 0): 512}),
+}
+_VISION = {
+    (0, 0): VisionLimits(1568, 1568, 100),
+    (4, 6): VisionLimits(1568, 1568, 600),
+    (4, 7): VisionLimits(2576, 4784, 600),
+}
+_FAST_FACTORS = {"opus-4-6": 6.0, "opus-4-7": 6.0}
+_USUAL_FAST_FACTOR = 2.0
+# Models that genai-prices lacks, and the model that costs the same.
+SAME_PRICE = {"mythos-5-0": "fable-5-0", "mythos-5-1": "fable-5-1"}
 
 
 def plain_id(model: str) -> str:
@@ -31,22 +72,48 @@ def plain_id(model: str) -> str:
 
 def model_name(model: str) -> str:
     """One name for a model, such as `opus-4-5`, however a client or gateway spells its id."""
-    model = plain_id(model)
-    parts = _MODEL_ID.fullmatch(model)
-    if not parts:
-        return model
-    major, _, minor = (parts["version"] or parts["old_version"]).replace(".", "-").partition("-")
-    return f"{parts['family'] or parts['old_family']}-{major}-{minor or 0}"
+    family, (major, minor) = _parse(model)
+    return f"{family}-{major}-{minor}" if family else plain_id(model)
 
 
 @functools.lru_cache(64)
 def capabilities(model: str) -> ModelCapabilities:
     """An unknown model gets the cautious answers: it accepts nothing, and binds."""
-    name = _NAME.fullmatch(model_name(model))
-    if not name or name[1] not in _BINDING:
+    name, version = _parse(model)
+    if not (family := _FAMILIES.get(name)):
         return ModelCapabilities(system_messages=False, tool_changes=False, binds_thinking=True)
-    family, version = name[1], (int(name[2]), int(name[3]))
-    modern = version >= _SYSTEM_MESSAGES[family]
+    modern = version >= family.system_messages_from
     return ModelCapabilities(
-        system_messages=modern, tool_changes=modern, binds_thinking=version >= _BINDING[family]
+        system_messages=modern, tool_changes=modern, binds_thinking=version >= family.binds_thinking_from
     )
+
+
+def vision_limits(model: str) -> VisionLimits:
+    """An unknown model is taken to see as much detail as any, so that none is thrown away."""
+    name, version = _parse(model)
+    return _at_version(_VISION, version) if name else _VISION[max(_VISION)]._replace(images=None)
+
+
+def min_cached_tokens(model: str) -> int:
+    """The API silently does not cache a shorter prefix. An unknown model gets the highest minimum."""
+    name, version = _parse(model)
+    return _at_version(_FAMILIES[name].min_cached_tokens, version) if name in _FAMILIES else 4096
+
+
+def fast_factor(model: str) -> float:
+    """By how much fast mode multiplies the model's prices."""
+    return _FAST_FACTORS.get(model_name(model), _USUAL_FAST_FACTOR)
+
+
+@functools.lru_cache(256)
+def _parse(model: str) -> tuple[str, Version]:
+    """The family and version. The family is empty for an id that is not understood."""
+    parts = _MODEL_ID.fullmatch(plain_id(model))
+    if not parts:
+        return "", (0, 0)
+    major, minor, *_ = [*re.split("[-._]", parts["version"] or parts["old_version"]), "0"]
+    return parts["family"] or parts["old_family"], (int(major), int(minor))
+
+
+def _at_version(values: dict[Version, T], version: Version) -> T:
+    return values[max(start for start in values if start <= version)]

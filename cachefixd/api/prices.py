@@ -3,10 +3,10 @@
 import functools
 import operator
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from cachefixd.api import price_table
-from cachefixd.api.models import model_name, plain_id
+from cachefixd.api.models import SAME_PRICE, fast_factor, model_name, plain_id
 
 if TYPE_CHECKING:
     from cachefixd.api.price_settings import PriceSettings
@@ -15,10 +15,17 @@ if TYPE_CHECKING:
 MILLION = 1_000_000
 WEB_SEARCH_DOLLARS = 0.01
 US_ONLY_FACTOR = 1.1
-FAST_FACTOR = 2.0
-EARLY_FAST_FACTORS = {"opus-4-6": 6.0, "opus-4-7": 6.0}
-# Missing from genai-prices.
-SAME_PRICE = {"mythos-5-0": "fable-5-0", "mythos-5-1": "fable-5-1"}
+
+
+class Counts(Protocol):
+    """Billed tokens: a `Usage`, or a record of the ledger."""
+
+    input: int
+    output: int
+    cache_read: int
+    cache_write: int
+    cache_write_1h: int  # part of `cache_write`
+    web_searches: int
 
 
 class Rates(NamedTuple):
@@ -30,13 +37,34 @@ class Rates(NamedTuple):
     cache_write_5m: float
     cache_write_1h: float
 
-    def cost(self, usage: "Usage") -> float:
+    def cost(self, usage: Counts) -> float:
         """Dollars for `usage`, without its `extras`."""
         tokens = sum(map(operator.mul, token_counts(usage), self))
         return float(tokens / MILLION + usage.web_searches * WEB_SEARCH_DOLLARS)
 
+    def write_rate(self, ttl: str | None) -> float:
+        """The rate of a write with this lifetime. The API's default is five minutes."""
+        return self.cache_write_1h if ttl == "1h" else self.cache_write_5m
 
-def token_counts(usage: "Usage") -> tuple[int, int, int, int, int]:
+    def paid_write_rate(self, usage: Counts) -> float:
+        """The mean rate of what `usage` wrote, which may mix both lifetimes."""
+        share_1h = min(usage.cache_write_1h / usage.cache_write, 1) if usage.cache_write else 0
+        return self.cache_write_5m + share_1h * (self.cache_write_1h - self.cache_write_5m)
+
+    def missed_cost(self, missed: int, usage: Counts) -> float:
+        """Dollars that `usage` paid for `missed` of its tokens.
+
+        Writes come before plain input in a prompt, so missed tokens are writes as far as there are any.
+        """
+        written = min(missed, usage.cache_write)
+        return (written * self.paid_write_rate(usage) + (missed - written) * self.input) / MILLION
+
+    def miss_penalty(self, missed: int, usage: Counts) -> float:
+        """Dollars that a miss cost beyond the hit that it could have been."""
+        return self.missed_cost(missed, usage) - missed * self.cache_read / MILLION
+
+
+def token_counts(usage: Counts) -> tuple[int, int, int, int, int]:
     """In the order of `Rates`. Unlabelled writes are five-minute ones, and the total wins over the split."""
     write_1h = min(usage.cache_write_1h, usage.cache_write)
     return usage.input, usage.output, usage.cache_read, usage.cache_write - write_1h, write_1h
@@ -91,7 +119,7 @@ class Prices:
             or self._by_name.get(name)
             or self._by_name.get(SAME_PRICE.get(name, ""), [])
         )
-        factor = EARLY_FAST_FACTORS.get(name, FAST_FACTOR) if speed == "fast" else 1.0
+        factor = fast_factor(model) if speed == "fast" else 1.0
         if inference_geo == "us":
             factor *= US_ONLY_FACTOR
         return [(start, Rates(*(rate * factor for rate in rates))) for start, rates in tiers]

@@ -1,9 +1,11 @@
-"""The tokens that one call was billed for."""
+"""The tokens that one call was billed for. Call records and captures store these fields by name."""
 
 import msgspec
 
+from cachefixd.api.ttl import written_ttl
 
-class Usage(msgspec.Struct, kw_only=True, omit_defaults=True):
+
+class Usage(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     input: int = 0
     output: int = 0
     cache_read: int = 0
@@ -15,13 +17,17 @@ class Usage(msgspec.Struct, kw_only=True, omit_defaults=True):
     speed: str | None = None
     inference_geo: str | None = None
     service_tier: str | None = None
-    # Billed on top of the counts above: compaction, and advisors, which name their own model.
+    # Billed on top of the counts above, each with its model: compaction, advisors and declined attempts.
     extras: "tuple[tuple[str | None, Usage], ...]" = ()
-    # With server tools the counts add up several passes; this is the size of the last one's prompt.
+    # With server tools a call makes several passes over the prompt, and the counts above are their sum.
+    # These three are set only then, except that a free refusal has `last_prompt` and no counts.
     last_prompt: int | None = None
+    first_pass_read: int | None = None
+    last_pass_cached: int | None = None
 
     @property
     def context(self) -> int:
+        """All prompt tokens that were billed."""
         return self.input + self.cache_write + self.cache_read
 
     @property
@@ -30,6 +36,18 @@ class Usage(msgspec.Struct, kw_only=True, omit_defaults=True):
         return self.last_prompt or self.context
 
     @property
+    def first_read(self) -> int:
+        """The tokens that the call found in the cache. Later passes read what the first one wrote."""
+        return self.cache_read if self.first_pass_read is None else self.first_pass_read
+
+    @property
     def cached(self) -> int:
         """The tokens that the call leaves in the cache."""
+        if self.last_pass_cached is not None:
+            return self.last_pass_cached
         return min(self.cache_read + self.cache_write, self.prompt)
+
+    @property
+    def ttl(self) -> str | None:
+        """The lifetime of what the call wrote, or None if it wrote nothing."""
+        return written_ttl(self.cache_write, self.cache_write_1h)

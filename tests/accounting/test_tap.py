@@ -52,7 +52,7 @@ def split(rng, data):
 
 def random_stream(rng):
     def counts():
-        return {key: rng.choice([None, 0, rng.randrange(10**6)]) for key in rng.sample(list(COUNTS), 3)}
+        return {key: rng.choice([None, rng.randrange(1, 10**6)]) for key in rng.sample(list(COUNTS), 3)}
 
     events = [{"type": "message_start", "message": {"model": f"m{rng.random()}", "usage": counts()}}]
     for _ in range(rng.randrange(12)):
@@ -131,6 +131,70 @@ def test_compaction_and_advisors_are_billed_apart():
     usage = read([sse(START, {"type": "message_delta", "usage": {"iterations": iterations}})]).usage
     assert usage.extras == ((None, Usage(input=100)), ("big", Usage(output=20)))
     assert (usage.input, usage.last_prompt) == (7, 4)
+
+
+def wire(fresh=0, write=0, read=0, output=0, **more):
+    names = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "output_tokens")
+    return dict(zip(names, (fresh, write, read, output), strict=True)) | more
+
+
+def streamed(first, last, *between, **delta):
+    start = {"type": "message_start", "message": {"model": "claude-fable-5", "usage": first}}
+    return read([sse(event) for event in (start, *between, END | {"usage": last, "delta": delta})])
+
+
+@pytest.mark.parametrize(
+    ("last", "expected"),
+    [
+        (wire(output=9), (5, 900, 7000, 9)),
+        (wire(fresh=5, output=9), (5, 900, 7000, 9)),
+        (wire(cache_creation={"ephemeral_1h_input_tokens": 0}), (5, 900, 7000, 1)),
+        (wire(write=905, read=7000, output=9), (0, 905, 7000, 9)),
+    ],
+)
+def test_a_zero_in_the_last_event_counts_only_if_the_tokens_moved(last, expected):
+    first = wire(5, 900, 7000, 1, cache_creation={"ephemeral_1h_input_tokens": 900})
+    usage = streamed(first, last).usage
+    assert (usage.input, usage.cache_write, usage.cache_read, usage.output) == expected
+    assert usage.cache_write_1h == 900
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize(
+    ("output", "category", "billed"), [(600, "cyber", True), (0, "cyber", False), (0, "bio", True)]
+)
+def test_a_declined_attempt_is_billed_at_its_own_model(stream, output, category, billed):
+    declined, served = wire(5, 12_000, 300_000, output), wire(5, 0, 312_000, 2000)
+    attempts = [
+        declined | {"type": "message", "model": "claude-fable-5"},
+        served | {"type": "fallback_message", "model": "claude-opus-4-8"},
+    ]
+    block, last = {"type": "fallback", "trigger": {"category": category}}, served | {"iterations": attempts}
+    if stream:
+        reading = streamed(declined, last, {"type": "content_block_start", "content_block": block})
+    else:
+        reading = read([json.dumps({"content": [block], "usage": last}).encode()], "", "application/json")
+    extra = ("claude-fable-5", Usage(input=5, cache_write=12_000, cache_read=300_000, output=output))
+    assert reading.model == "claude-opus-4-8"
+    assert reading.usage == Usage(input=5, cache_read=312_000, output=2000, extras=(extra,) * billed)
+
+
+@pytest.mark.parametrize(
+    ("output", "category", "billed"), [(0, None, 0), (0, "cyber", 0), (0, "bio", 500), (30, "cyber", 500)]
+)
+def test_most_refusals_before_any_output_are_free(output, category, billed):
+    stop = {"stop_reason": "refusal", "stop_details": {"category": category}}
+    usage = streamed(wire(500, output=1), {"output_tokens": output}, **stop).usage
+    assert (usage.context, usage.output, usage.prompt) == (billed, output, 500)
+
+
+def test_what_the_api_says_about_its_cache():
+    changes = [{"type": "thinking_dropped", "reason": "why"}, {"type": "thinking_mismatch_allowed"}]
+    said = {"id": "msg_1", "input_transformations": changes, "diagnostics": ["an unknown shape"]}
+    edits = {"applied_edits": [{"cleared_input_tokens": 40}, {"cleared_input_tokens": 2}]}
+    reading = read([sse(START | {"message": START["message"] | said}, END | {"context_management": edits})])
+    assert (reading.message_id, reading.dropped_thinking, reading.cleared_tokens) == ("msg_1", 1, 42)
+    assert reading.usage == Usage(input=7, output=9)
 
 
 def test_a_cut_stream_keeps_what_was_reported():

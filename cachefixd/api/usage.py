@@ -2,8 +2,6 @@
 
 import msgspec
 
-from cachefixd.api.ttl import written_ttl
-
 
 class Usage(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     input: int = 0
@@ -46,8 +44,3 @@ class Usage(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
         if self.last_pass_cached is not None:
             return self.last_pass_cached
         return min(self.cache_read + self.cache_write, self.prompt)
-
-    @property
-    def ttl(self) -> str | None:
-        """The lifetime of what the call wrote, or None if it wrote nothing."""
-        return written_ttl(self.cache_write, self.cache_write_1h)

@@ -4,6 +4,7 @@ import os
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from itertools import count
 from pathlib import Path
 
@@ -25,7 +26,7 @@ class Damaged(sqlite3.DatabaseError):
     """SQLite can read the file, but it does not hold what we wrote."""
 
 
-# What using a database can raise. `is_damage` tells the file's own faults from the disk's.
+# What using a database can raise. `is_damage` tells a corrupt file from a failing disk.
 FAULTS = (sqlite3.Error, OSError, NewerFormat)
 
 
@@ -57,7 +58,8 @@ def connect(path: Path, migrations: Sequence[Migration]) -> sqlite3.Connection:
 def connect_to_read(path: Path, version: int, *, bare: bool = False) -> sqlite3.Connection | None:
     """Open `path` without changing it. None means that nothing has been written yet.
 
-    `bare` does without the side files, which a full or read-only disk refuses, and so without locks or log.
+    `bare` is for a full or read-only disk, where SQLite cannot create its side files. Such a connection takes
+    no locks and does not see the write-ahead log.
     """
     if not path.exists():
         return None
@@ -75,6 +77,19 @@ def connect_to_read(path: Path, version: int, *, bare: bool = False) -> sqlite3.
 def is_damage(error: BaseException) -> bool:
     """Whether the file itself is at fault, rather than a full disk, a lock or a permission."""
     return isinstance(error, Damaged) or error_code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def is_intact(path: Path) -> bool:
+    """Reads the whole file. A missing or empty one is intact, because a new database can be made in it."""
+    if not path.exists():
+        return True
+    with closing(sqlite3.connect(path, timeout=BUSY_SECONDS)) as connection:
+        try:
+            return bool(connection.execute("PRAGMA quick_check(1)").fetchone()[0] == "ok")
+        except sqlite3.Error as error:
+            if is_damage(error) or error.sqlite_errorcode == sqlite3.SQLITE_IOERR_SHORT_READ:
+                return False
+            raise
 
 
 def set_aside(path: Path) -> Path:
@@ -115,7 +130,7 @@ def _version(connection: sqlite3.Connection, path: Path, supported: int) -> int:
 
 
 def _use_wal(connection: sqlite3.Connection) -> None:
-    # SQLite does not wait for this lock, which two daemons starting together both want.
+    # Switching to WAL mode ignores the busy timeout, and two daemons may start at the same moment.
     deadline = time.monotonic() + BUSY_SECONDS
     while True:
         try:

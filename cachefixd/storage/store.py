@@ -1,4 +1,4 @@
-"""An SQLite file that the daemon keeps open, whatever becomes of the disk or of others who use it."""
+"""An SQLite file that the daemon keeps open, whatever happens to the disk or to the file."""
 
 import os
 import sqlite3
@@ -10,20 +10,29 @@ from typing import TypeVar
 from cachefixd.storage import sqlite
 from cachefixd.storage.timeouts import TimeoutExecutor
 
-# The wait for a lock that has already outlasted one full wait, as that of a suspended process does.
+# Once a lock has outlasted one full wait, as that of a suspended process does, later calls wait only this.
 STILL_BUSY_SECONDS = 0.02
 
 T = TypeVar("T")
 
 
 class Store:
-    """Methods block for a bounded time, and any thread may call them."""
+    """Methods block for a bounded time, and any thread may call them.
+
+    Before each use it checks that the file and its write-ahead log (WAL) are still the ones that it opened,
+    and no shorter. SQLite would go on using a deleted or truncated file without a word.
+    """
 
     def __init__(self, path: Path, migrations: Sequence[sqlite.Migration], *pragmas: str) -> None:
         self.path = path
         self.set_aside: Path | None = None  # where the last damaged file went
+        self.losses = 0
+        """How often committed rows may have vanished. When it grows, write again what memory still holds."""
+        self.last_loss: str | None = None  # what happened, such as "it was truncated"
         self._migrations, self._pragmas = migrations, pragmas
-        self._open: tuple[sqlite3.Connection, os.stat_result] | None = None
+        self._connection: sqlite3.Connection | None = None
+        self._file, self._wal = _WatchedFile(path), _WatchedFile(Path(f"{path}-wal"))
+        self._needs_checking = False
         self._locked_out = False
         self._executor = TimeoutExecutor()
 
@@ -35,14 +44,20 @@ class Store:
         """`work` is a transaction. After a `TimeoutError` it may still be committed."""
         return self._executor.run(lambda: self._use(work, writing=True))
 
+    def check(self) -> None:
+        """Bring `losses` up to date without reading or writing. It does not raise."""
+        with suppress(OSError):
+            self._executor.run(self._notice_losses)
+
     def close(self) -> None:
         with suppress(OSError):
             self._executor.run(self._disconnect)
 
     def _use(self, work: Callable[[sqlite3.Connection], T], *, writing: bool) -> T:
         try:
+            self._notice_losses()
             try:
-                connection = self._connection()
+                connection = self._connection or self._connect()
             except sqlite3.OperationalError:
                 if writing or not (bare := self._connect_bare()):
                     raise
@@ -50,54 +65,111 @@ class Store:
                     return work(bare)
             with connection:
                 result = work(connection)
-            if writing and self._locked_out:
-                self._wait_for_locks(locked_out=False)
+            if writing:
+                self._file.note_growth()
+                self._wal.note_growth()
+                if self._locked_out:
+                    self._set_lock_timeout(locked_out=False)
             return result
         except sqlite.FAULTS as error:
             self._recover(error)
             raise
 
-    def _connection(self) -> sqlite3.Connection:
-        if self._open and not _is_gone(self.path, self._open[1]):
-            return self._open[0]
+    def _notice_losses(self) -> None:
+        if not self._connection:
+            return
+        if change := self._file.change():
+            self._record_loss(f"it was {change}")
+        elif change := self._wal.change():
+            # A checkpoint copies the WAL into the main file. It reads through the open descriptor, so it
+            # saves a deleted WAL, and has nothing to do if the WAL shrank because of another checkpoint.
+            if not _checkpoint(self._connection):
+                self._record_loss(f"its write-ahead log was {change}")
+            elif change == "truncated":
+                self._wal.watch()
+            else:
+                self._disconnect()
+
+    def _record_loss(self, what: str) -> None:
         self._disconnect()
-        connection = sqlite.connect(self.path, self._migrations)
-        self._open = (connection, self.path.stat())
-        # A temporary file would need room and a descriptor.
+        self.losses, self.last_loss, self._needs_checking = self.losses + 1, what, True
+
+    def _connect(self) -> sqlite3.Connection:
+        if self._needs_checking:
+            if not sqlite.is_intact(self.path):
+                self.set_aside = sqlite.set_aside(self.path)
+            self._needs_checking = False
+        connection = self._connection = sqlite.connect(self.path, self._migrations)
+        self._file.watch()
+        self._wal.watch()
+        # A temporary file would need disk space and a descriptor, and either may have run out.
         for pragma in ("temp_store = MEMORY", *self._pragmas):
             connection.execute(f"PRAGMA {pragma}")
         return connection
 
     def _connect_bare(self) -> sqlite3.Connection | None:
-        log = Path(f"{self.path}-wal")
-        if log.exists() and log.stat().st_size:
-            return None  # the file alone would be out of date
+        if self._wal.path.exists() and self._wal.path.stat().st_size:
+            return None  # the main file alone would be out of date
         return sqlite.connect_to_read(self.path, len(self._migrations), bare=True)
 
     def _recover(self, error: Exception) -> None:
-        # Where the connection is not at fault it is kept, since another may not be had.
+        # A busy or full disk is not the connection's fault. It is kept, since opening another may fail.
         if sqlite.error_code(error) == sqlite3.SQLITE_BUSY:
-            self._wait_for_locks(locked_out=True)
+            self._set_lock_timeout(locked_out=True)
         elif sqlite.error_code(error) != sqlite3.SQLITE_FULL:
             self._disconnect()
         if sqlite.is_damage(error):
             self.set_aside = sqlite.set_aside(self.path)
+            self._record_loss("it was damaged")
 
-    def _wait_for_locks(self, *, locked_out: bool) -> None:
+    def _set_lock_timeout(self, *, locked_out: bool) -> None:
         self._locked_out = locked_out
         seconds = STILL_BUSY_SECONDS if locked_out else sqlite.BUSY_SECONDS
-        if self._open:
-            self._open[0].execute(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
+        if self._connection:
+            self._connection.execute(f"PRAGMA busy_timeout = {seconds * 1000:.0f}")
 
     def _disconnect(self) -> None:
-        opened, self._open = self._open, None
-        if opened:
-            opened[0].close()
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.close()
 
 
-def _is_gone(path: Path, opened: os.stat_result) -> bool:
-    """The user may have deleted the file, or another daemon set it aside."""
+class _WatchedFile:
+    """Remembers which file a path named, and the largest that it has been."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._seen: os.stat_result | None = None
+
+    def watch(self) -> None:
+        self._seen = None
+        with suppress(OSError):
+            self._seen = self.path.stat()
+
+    def note_growth(self) -> None:
+        self.change()
+
+    def change(self) -> str | None:
+        """What has happened to the file, if anything, since `watch` was called."""
+        if not self._seen:
+            self.watch()
+            return None
+        try:
+            now = self.path.stat()
+        except OSError as error:
+            return "deleted" if isinstance(error, FileNotFoundError) else None
+        if not os.path.samestat(self._seen, now):
+            return "replaced"
+        if now.st_size < self._seen.st_size:
+            return "truncated"
+        self._seen = now
+        return None
+
+
+def _checkpoint(connection: sqlite3.Connection) -> bool:
+    """False if the WAL's commits could not be read. A reader that is in the way is no sign of that."""
     try:
-        return not os.path.samestat(opened, path.stat())
-    except OSError as error:
-        return isinstance(error, FileNotFoundError)
+        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+    except sqlite3.Error:
+        return False
+    return True

@@ -1,0 +1,24 @@
+import os
+
+from cachefixd.base import paths
+
+
+def test_the_variables_move_the_folders(home):
+    os.environ.update(XDG_CONFIG_HOME=f"{home}/c", XDG_STATE_HOME=f"{home}/s", CLAUDE_CONFIG_DIR="~/k")
+    assert paths.config_file() == home / "c/cachefix/config.toml"
+    assert paths.control_socket() == home / "s/cachefix/control.sock"
+    assert paths.claude_dir() == home / "k"
+
+
+def test_a_relative_or_empty_variable_is_ignored():
+    usual = paths.state_dir(), paths.claude_dir()
+    os.environ.update(XDG_STATE_HOME="state", CLAUDE_CONFIG_DIR="")
+    assert (paths.state_dir(), paths.claude_dir()) == usual
+
+
+def test_the_spare_socket_depends_on_the_state_folder_and_not_on_tmpdir(home):
+    usual = paths.spare_control_socket()
+    os.environ["TMPDIR"] = str(home)
+    assert paths.spare_control_socket() == usual
+    os.environ["XDG_STATE_HOME"] = str(home / "other")
+    assert paths.spare_control_socket() != usual

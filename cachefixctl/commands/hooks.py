@@ -3,11 +3,12 @@ from pathlib import Path
 
 import click
 
+from cachefixctl.claude_code.document import Document
+from cachefixctl.claude_code.settings import settings_path
 from cachefixctl.hooks import NAMES
 from cachefixctl.hooks.catalog import HOOKS
 from cachefixctl.install import hooks, prompts
-from cachefixctl.install.document import Document
-from cachefixctl.install.editor import Editor, settings_path
+from cachefixctl.install.editor import Editor
 from cachefixctl.term.layout import columns, print_json, print_lines
 from cachefixctl.term.output import dry_run_option, json_option, say
 from cachefixctl.term.text import printable
@@ -75,7 +76,7 @@ def _set(path: Path, names: Collection[str], dry_run: bool) -> Editor:
     editor = Editor(path)
     hooks.set_hooks(editor, names)
     if dry_run:
-        prompts.show_diffs([editor.rewrite().diff()])
+        prompts.show_diffs([editor.change().diff()])
         return editor
     changed = editor.save(forget=not (names or editor.record.env or hooks.has_status_line(editor.document)))
     now = ", ".join(hooks.installed(editor.document)) or "none of our hooks"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
 
-from cachefixctl.install import private
+from cachefixctl.daemon import private
 from cachefixd.base import folders
 from cachefixd.base.errors import UserError
 

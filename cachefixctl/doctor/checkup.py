@@ -3,11 +3,14 @@
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
+from cachefixctl.claude_code import routing
+from cachefixctl.claude_code.settings import Chain
 from cachefixctl.daemon import client as control
 from cachefixctl.doctor import client, daemon, lifetime
 from cachefixctl.doctor.findings import Finding, advice
-from cachefixctl.install import hooks, routing, service
+from cachefixctl.install import hooks, service
 from cachefixctl.install.plan import routed_files
 from cachefixd.app.control.reports import Status
 from cachefixd.base.errors import UserError
@@ -48,7 +51,7 @@ def _checks() -> list[Check]:
 def _proxy_declined(status: Status | None) -> bool:
     """Whether the user has set up only the status line or the hooks."""
     with suppress(UserError):
-        base_url = client.environment()[0].get(routing.BASE_URL, "")
+        base_url = Chain.read(Path.cwd()).environment().get(routing.BASE_URL, "")
         if not (status or service.manager().installed() or routed_files() or routing.loopback_port(base_url)):
             return any(hooks.installed(each) or hooks.has_status_line(each) for each in hooks.in_force())
     return False

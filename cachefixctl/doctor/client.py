@@ -1,34 +1,26 @@
 """Claude Code's side: where it sends requests, and what it runs."""
 
-import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from cachefixctl.claude_code import routing
+from cachefixctl.claude_code.routing import BASE_URL, same_place
+from cachefixctl.claude_code.settings import Chain, managed_documents, settings_path
 from cachefixctl.doctor.findings import Finding, advice, fault, ok
-from cachefixctl.install import hooks, routing, service
-from cachefixctl.install.editor import settings_path
-from cachefixctl.install.routing import BASE_URL, same_place
+from cachefixctl.install import hooks, service
+from cachefixd.api.hosts import ANTHROPIC_URL, is_anthropic
 from cachefixd.app.control.reports import Status
 from cachefixd.settings.secrets import redacted
 
 
-def environment() -> tuple[dict[str, str], Path | None]:
-    """What a client started here would see, and the file that decides its base URL."""
-    environ, source = dict(os.environ), None
-    for path in (settings_path(), *routing.project_files(Path.cwd()), routing.managed_file()):
-        added = routing.file_environment(path)
-        environ |= added
-        source = path if BASE_URL in added else source
-    return environ, source
-
-
 def route(status: Status | None) -> Iterator[Finding]:
-    environ, source = environment()
+    chain = Chain.read(Path.cwd())
+    environ, source = chain.environment(), chain.source_of(BASE_URL)
     routing.refuse_cloud(environ)
-    url, current = service.url(status), environ.get(BASE_URL) or routing.ANTHROPIC
+    url, current = service.url(status), environ.get(BASE_URL) or ANTHROPIC_URL
     if not same_place(current, url):
         fix = "Run `cachefixctl setup`."
-        if source == routing.managed_file():
+        if source in [each.path for each in managed_documents()]:
             fix = "Your administrator sets that file, and nothing of yours outranks it."
         elif source and source != settings_path():
             fix = f"Remove {BASE_URL} from that file, which outranks yours."
@@ -44,7 +36,7 @@ def route(status: Status | None) -> Iterator[Finding]:
         )
     missing = [f"{name}={value}" for name, value in routing.SWITCHES.items() if name not in environ]
     if missing:
-        direct = routing.is_anthropic(service.upstream(status))
+        direct = is_anthropic(service.upstream(status))
         yield advice(
             "Behind a base URL, Claude Code turns off tool streaming, request hints and, in older versions,"
             " tool search.",

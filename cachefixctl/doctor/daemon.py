@@ -3,8 +3,9 @@
 import os
 from collections.abc import Iterator
 
+from cachefixctl.claude_code.settings import Chain
 from cachefixctl.doctor.findings import Finding, advice, fault, ok
-from cachefixctl.install import inherit, node_proxy, routing, service
+from cachefixctl.install import inherit, node_proxy, service
 from cachefixctl.install.listener import identify
 from cachefixd import __version__
 from cachefixd.app.control.reports import Status
@@ -100,7 +101,7 @@ def upstream(status: Status | None) -> Iterator[Finding]:
 
 
 def shell_variables(status: Status | None) -> Iterator[Finding]:
-    environ = routing.client_environment()
+    environ = Chain.read().environment()
     if ignored := sorted({*variables.ignored(environ), *(status.ignored if status else ())}):
         yield advice(f"cachefix ignores {', '.join(ignored)}.", "Unset them; see docs/migrating.md.")
     if status and service.manager().installed():

@@ -2,10 +2,10 @@
 
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
+from cachefixctl.claude_code.settings import Chain, settings_path
 from cachefixctl.doctor.findings import Finding, advice
-from cachefixctl.install.document import Document
-from cachefixctl.install.editor import settings_path
 from cachefixctl.term.figures import dollars
 from cachefixctl.term.layout import counted
 from cachefixd.accounting.calls import CallRecord, calls_since
@@ -27,7 +27,7 @@ def cache_lifetime() -> Iterator[Finding]:
     records = list(calls_since(paths.state_dir(), time.time() - DAYS * 86400))
     if not records:
         return
-    chosen = Document.read(settings_path()).data
+    chosen = Chain.read(Path.cwd())
     subscriber = records[-1].subscriber
     prices = Prices(load().prices)
     sides = compare(records, prices)
@@ -36,7 +36,7 @@ def cache_lifetime() -> Iterator[Finding]:
         setting, noun = _SETTINGS[thread]
         better = _better_lifetime(side)
         # A subscription gets one hour by itself, and five minutes only where the client insists.
-        if not better or chosen.get(setting) == better or (subscriber and thread == "main"):
+        if not better or chosen.value(setting) == better or (subscriber and thread == "main"):
             continue
         saving = dollars(abs(side.gain)) + (" of quota at list prices" if subscriber else "")
         yield advice(
@@ -49,7 +49,7 @@ def cache_lifetime() -> Iterator[Finding]:
 
 
 def _allow_for_pings(side: Comparison, records: list[CallRecord], prices: Prices) -> None:
-    """Where keep-alive bridged a five-minute entry's pause, an hour saves the pings and not a rewrite."""
+    """Where keep-alive bridged a five-minute entry's pause, an hour saves the pings and not a miss."""
     pings = [each for each in records if each.thread == "keep-alive"]
     if not pings or side.written_1h > side.written_5m:
         return

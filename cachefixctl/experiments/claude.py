@@ -12,9 +12,9 @@ from typing import Any
 
 import msgspec
 
+from cachefixctl.daemon import private
 from cachefixctl.experiments.processes import Ended, Processes
 from cachefixctl.experiments.routes import Route, connection
-from cachefixctl.install import private
 from cachefixctl.transcripts.calls import TranscriptCall
 from cachefixctl.transcripts.reader import read_calls
 from cachefixd.base import paths
@@ -84,7 +84,7 @@ class Claude:
         return Answer(result.result or "", session, calls, seconds, len(result.permission_denials), limit)
 
     def _run(self, prompt: str, folder: Path, launch: Launch, session: Sequence[str]) -> tuple[Ended, float]:
-        with private.free_slot() as slot, launch.route.opened(slot) as route:
+        with private.run_folder() as folder_of_run, launch.route.opened(folder_of_run) as route:
             variables = {**launch.variables, **route, **NO_HANDOFFS}
             settings, sources, inherited = dict(launch.settings), [], {}
             if launch.bare:
@@ -93,7 +93,7 @@ class Claude:
                 sources = ["--setting-sources", ""]
             # The variables in settings.json outrank the environment, and only --settings outranks those.
             # The inherited ones hold credentials, so they stay out of the file.
-            file = slot / "settings.json"
+            file = folder_of_run / "settings.json"
             write_atomically(file, msgspec.json.encode(settings | {"env": variables}))
             command = [self.program, "-p", "--output-format", "json", "--settings", str(file)]
             started = time.monotonic()

@@ -1,6 +1,5 @@
 """The results file: a header, then a line for each finished run. It holds figures, and no answers."""
 
-import fcntl
 import os
 import threading
 import zlib
@@ -12,8 +11,9 @@ from typing import Literal
 import msgspec
 
 from cachefixctl.experiments.schedule import Key, Trial
-from cachefixd.base import paths
+from cachefixd.base import locks, paths
 from cachefixd.base.errors import UserError
+from cachefixd.base.files import make_private_folder
 
 _START_OVER = "To start over, delete that file or name another with --results."
 
@@ -57,8 +57,8 @@ class Run(msgspec.Struct, kw_only=True):
 
 def default_path(tasks_file: Path, project: Path) -> Path:
     """Not beside the tasks file, which may be in the project."""
-    mark = zlib.crc32(b"\0".join([bytes(tasks_file), bytes(project)]))
-    return paths.state_dir() / "experiments" / f"{tasks_file.stem}-{mark:08x}.jsonl"
+    checksum = zlib.crc32(b"\0".join([bytes(tasks_file), bytes(project)]))
+    return paths.state_dir() / "experiments" / f"{tasks_file.stem}-{checksum:08x}.jsonl"
 
 
 class Results:
@@ -77,12 +77,11 @@ class Results:
     def claimed(self) -> Iterator[None]:
         """Keeps other experiments off the file while runs are added."""
         with self._faults():
-            for folder in (paths.state_dir(), self.path.parent):
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            make_private_folder(self.path.parent)
             descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o600)
         try:
             with self._faults():
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                locks.lock(descriptor, wait=0)
                 self._size = self._load()
             yield
         finally:
@@ -137,7 +136,7 @@ class Results:
     def _faults(self) -> Iterator[None]:
         try:
             yield
-        except BlockingIOError:
+        except locks.Busy:
             raise UserError(f"Another experiment is writing to {self.path}. Wait for it to end.") from None
         except OSError as error:
             raise UserError(f"Cannot use {self.path}: {error.strerror}. Fix that and try again.") from error

@@ -2,15 +2,17 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import chdir, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from cachefixctl.install import inherit, private, routing
-from cachefixctl.install.document import Document
-from cachefixctl.install.editor import settings_path
-from cachefixctl.install.routing import BASE_URL
+from cachefixctl.claude_code import routing
+from cachefixctl.claude_code.routing import BASE_URL
+from cachefixctl.claude_code.settings import Chain, managed_documents
+from cachefixctl.daemon import private
+from cachefixctl.install import inherit
+from cachefixctl.install.private_environment import private_environment
 from cachefixd.accounting.calls import calls_since
 from cachefixd.base import paths
 from cachefixd.base.errors import UserError
@@ -33,14 +35,10 @@ class WrongRoute(UserError):
 
 def connection(project: Path | None) -> tuple[dict[str, str], dict[str, Any]]:
     """The variables and the settings that lead the client to the API, from the files that it would read."""
-    variables: dict[str, str] = {}
-    settings: dict[str, Any] = {}
-    for path in (settings_path(), *(routing.project_files(project) if project else ())):
-        variables |= routing.file_environment(path)
-        settings |= Document.read(path).data
+    chain = Chain.read(project)
     return (
-        {name: value for name, value in variables.items() if _CONNECTION_VARIABLES.fullmatch(name)},
-        {name: settings[name] for name in _CONNECTION_SETTINGS if name in settings},
+        {name: value for name, value in chain.variables().items() if _CONNECTION_VARIABLES.fullmatch(name)},
+        {name: chain.value(name) for name in _CONNECTION_SETTINGS if chain.value(name) is not None},
     )
 
 
@@ -56,15 +54,14 @@ class Route:
     def plan(cls, kind: Kind, project: Path | None = None, variables: Mapping[str, str] = {}) -> "Route":
         if kind == "usual":
             return cls(kind, "", {})
-        environ = routing.client_environment() | dict(variables)
+        environ = Chain.read().environment() | dict(variables)
         routing.refuse_cloud(environ)
-        if BASE_URL in routing.file_environment(routing.managed_file()):
+        if source := Chain(managed_documents()).source_of(BASE_URL):
             raise UserError(
-                f"{routing.managed_file()} sets {BASE_URL}, which nothing outranks, so the route cannot be"
+                f"{source} sets {BASE_URL}, which nothing outranks, so the route cannot be"
                 " chosen. Ask your administrator."
             )
-        with chdir(project or "/"):
-            environ = private.daemon_environment(environ)
+        environ = private_environment(environ, project)
         settings = load(environ)
         # After set-up the client's base URL is the daemon's, and the way that it went before is the upstream.
         upstream = settings.proxy.upstream

@@ -1,4 +1,4 @@
-"""Our own config file, changed on the record so that the change can be undone."""
+"""Set-up's changes to our own config file. The receipt lists them, so that they can be undone."""
 
 import tomllib
 from collections.abc import Mapping
@@ -12,7 +12,8 @@ from cachefixd.settings.load import load, read_file
 from cachefixd.settings.secrets import redacted
 
 
-def carry(changes: Mapping[keys.Key, Any]) -> None:
+def apply(changes: Mapping[keys.Key, Any]) -> None:
+    """Save `changes`. A password in one of them makes the file owner-only."""
     receipt, saved = Receipt.read(), _saved()
     for key, value in changes.items():
         record(receipt.config, ".".join(key), saved.get(key), value)
@@ -22,8 +23,11 @@ def carry(changes: Mapping[keys.Key, Any]) -> None:
     set_values(changes)
 
 
-def uncarry(*, dry_run: bool) -> str:
-    """Left behind, an old gateway or proxy would get the traffic of a later set-up. Returns the diff."""
+def revert(*, dry_run: bool) -> str:
+    """Take back what `apply` saved, and return the diff.
+
+    Otherwise an old gateway or proxy would get the traffic of a later set-up.
+    """
     receipt = Receipt.read()
     if not receipt.config:
         return ""
@@ -40,5 +44,5 @@ def uncarry(*, dry_run: bool) -> str:
 
 
 def _saved() -> dict[keys.Key, Any]:
-    load({})  # names the fault in a bad file
+    load({})  # raises a clear error if the file is bad
     return dict(keys.leaves(tomllib.loads(read_file().removeprefix("\ufeff"))))

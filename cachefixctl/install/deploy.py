@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from contextlib import suppress
 
+from cachefixctl.claude_code.file_change import FileChange, contents
+from cachefixctl.claude_code.routing import same_place
 from cachefixctl.daemon import client
 from cachefixctl.install import config, service
-from cachefixctl.install.file_change import FileChange, contents
 from cachefixctl.install.listener import identify
 from cachefixctl.install.manager import Manager
 from cachefixctl.install.plan import Plan
 from cachefixctl.install.receipt import Receipt
-from cachefixctl.install.routing import same_place
 from cachefixd import __version__
 from cachefixd.base import paths
 from cachefixd.base.errors import UserError
@@ -40,7 +40,7 @@ def deploy(plan: Plan, manager: Manager | None, then: Callable[[], object]) -> N
     receipt, old_config = Receipt.read(), contents(paths.config_file())
     units = manager.render(plan.job) if manager else []
     try:
-        config.carry(plan.config)
+        config.apply(plan.config)
         if manager:
             _start(manager, units)
         _prove(plan)

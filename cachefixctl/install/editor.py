@@ -1,28 +1,15 @@
-"""The one editor of Claude Code's settings.json."""
+"""Editing one of Claude Code's settings files, with a backup and a receipt so that it can be undone."""
 
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from cachefixctl.install.document import Document, Json
-from cachefixctl.install.file_change import FileChange
+from cachefixctl.claude_code.document import Document, Json
+from cachefixctl.claude_code.file_change import FileChange
 from cachefixctl.install.receipt import FileRecord, Receipt, record
-from cachefixd.base import paths
 from cachefixd.base.errors import UserError
 
 _SECTIONS = ("env", "hooks")
-
-
-def settings_path(project: Path | None = None) -> Path:
-    return ((project / ".claude" if project else paths.claude_dir()) / "settings.json").absolute()
-
-
-def section(document: Document, name: str) -> Json:
-    """The object under `name`, or an empty one that is not part of the document."""
-    value = document.data.get(name)
-    if value is not None and not isinstance(value, dict):
-        raise UserError(f'"{name}" in {document.path} must be an object. Fix it and try again.')
-    return value or {}
 
 
 class Editor:
@@ -33,7 +20,7 @@ class Editor:
         self.backup = path.with_name(f"{path.name}.before-cachefix")
         self.document = Document.read(path)
         known = Receipt.read().files.get(str(path))
-        self._first_visit = known is None
+        self._first_edit = known is None
         self.record = known or FileRecord(existed=self.document.original is not None)
 
     def put(self, name: str, value: Any) -> None:
@@ -44,7 +31,7 @@ class Editor:
             del self.document.data[name]
 
     def env(self) -> Json:
-        return section(self.document, "env")
+        return self.document.section("env")
 
     def set_env(self, name: str, value: str) -> None:
         record(self.record.env, name, self.env().get(name), value)
@@ -59,12 +46,13 @@ class Editor:
                 del env[name]
             self.put("env", env)
 
-    def rewrite(self) -> FileChange:
+    def change(self) -> FileChange:
         new = self.document.render()
         if new != self.document.original:
             if not self.document.data and not self.record.existed:
                 new = None
-            # Back at the start, the backup also knows the spacing and the empty sections.
+            # If the settings mean what they did before our first edit, restore the backup's exact
+            # bytes, which also have the user's spacing and empty sections.
             with suppress(UserError):
                 first = Document.read(self.backup)
                 if first.original is not None and _meaning(first.data) == _meaning(self.document.data):
@@ -73,20 +61,20 @@ class Editor:
 
     def save(self, *, forget: bool = False) -> bool:
         """Write the edits, and say whether the file changed. `forget` once nothing of ours is left in it."""
-        rewrite = self.rewrite()
-        rewrite.check()
+        change = self.change()
+        change.check()
         receipt = Receipt.read()
         if not forget:
-            if rewrite.changes and self._first_visit and not self.backup.exists():
-                FileChange(self.backup, None, rewrite.old).apply()
+            if change.changes and self._first_edit and not self.backup.exists():
+                FileChange(self.backup, None, change.old).apply()
             # The receipt goes first: after a crash, it may list too much but never too little.
             receipt.files[str(self.path)] = self.record
             receipt.write()
-        rewrite.apply()
+        change.apply()
         if forget and str(self.path) in receipt.files:
             del receipt.files[str(self.path)]
             receipt.write()
-        return rewrite.changes
+        return change.changes
 
 
 def _meaning(data: Json) -> Json:

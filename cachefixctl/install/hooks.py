@@ -1,18 +1,16 @@
 """Our hooks and our status line in a settings file, among other people's."""
 
-import os
 import re
 import shlex
 from collections.abc import Callable, Collection, Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from cachefixctl.claude_code.document import Document, Json
+from cachefixctl.claude_code.settings import Chain
 from cachefixctl.hooks import NAMES, catalog, options
-from cachefixctl.install.document import Document, Json
-from cachefixctl.install.editor import Editor, section, settings_path
+from cachefixctl.install.editor import Editor
 from cachefixctl.install.receipt import Entry
-from cachefixctl.install.routing import file_environment, project_files
 from cachefixd.base.errors import UserError
 
 # Each script of Lastro's, and the hooks of ours that do its job.
@@ -30,9 +28,9 @@ def installed(document: Document) -> tuple[str, ...]:
     return tuple(name for name in NAMES if name in found)
 
 
-def lastro_rivals(document: Document, names: Collection[str]) -> list[str]:
+def lastro_conflicts(document: Document, names: Collection[str]) -> list[str]:
     """Lastro's scripts that would fire beside the hooks in `names`."""
-    return sorted({script for command in commands(document) if (script := _rival(command, names))})
+    return sorted({script for command in commands(document) if (script := _conflict(command, names))})
 
 
 def set_hooks(editor: Editor, names: Collection[str]) -> None:
@@ -41,25 +39,23 @@ def set_hooks(editor: Editor, names: Collection[str]) -> None:
     table, present = _without(editor.document, _our_hooks)
     if len(present) != len(wanted) or any(each not in present for each in wanted):
         editor.put("hooks", _with(table, wanted))
-    table, rivals = _without(editor.document, lambda command: _rival(command, names))
-    displaced = editor.record.displaced + [each for each in rivals if each not in editor.record.displaced]
-    editor.record.displaced = [each for each in displaced if _rival(_command(each.group["hooks"][0]), names)]
+    table, conflicts = _without(editor.document, lambda command: _conflict(command, names))
+    displaced = editor.record.displaced + [each for each in conflicts if each not in editor.record.displaced]
+    editor.record.displaced = [
+        each for each in displaced if _conflict(_command(each.group["hooks"][0]), names)
+    ]
     returning = [each for each in displaced if each not in editor.record.displaced]
     editor.put("hooks", _with(table, returning))
 
 
 def in_force(project: Path | None = None) -> list[Document]:
-    """The user's settings and a project's, by default the working folder's. The hooks of all of them run."""
-    return [Document.read(path) for path in [settings_path(), *project_files(project or Path.cwd())]]
+    """Every settings file of a project, by default the working folder. The hooks of all of them run."""
+    return Chain.read(project or Path.cwd()).documents
 
 
 def environment(project: Path | None = None) -> dict[str, str]:
-    """The variables that a hook would get. A broken file is passed over: `doctor` names it."""
-    environ = dict(os.environ)
-    for path in [settings_path(), *project_files(project or Path.cwd())]:
-        with suppress(UserError):
-            environ |= file_environment(path)
-    return environ
+    """The variables that a hook would get. A broken file is skipped here, and reported by `doctor`."""
+    return Chain.read(project or Path.cwd(), skip_broken=True).environment()
 
 
 def bad_variables(project: Path | None = None) -> list[str]:
@@ -89,7 +85,7 @@ def doubled(documents: list[Document]) -> list[str]:
     for index, document in enumerate(documents):
         names = installed(document)
         for other in documents:
-            if scripts := lastro_rivals(other, names):
+            if scripts := lastro_conflicts(other, names):
                 clashes.append(f"Lastro's {', '.join(scripts)} in {other.path} will fire beside ours.")
         for other in documents[:index]:
             # Claude Code runs identical commands once.
@@ -101,7 +97,7 @@ def doubled(documents: list[Document]) -> list[str]:
 
 def add_status_line(editor: Editor) -> bool:
     """False where the user has another one, which stays."""
-    current = section(editor.document, "statusLine")
+    current = editor.document.section("statusLine")
     if current and not has_status_line(editor.document):
         return False
     editor.put("statusLine", current | {"type": "command", "command": shlex.join(catalog.statusline_argv())})
@@ -119,7 +115,7 @@ def has_status_line(document: Document) -> bool:
 
 
 def status_line_command(document: Document) -> str:
-    return _command(section(document, "statusLine"))
+    return _command(document.section("statusLine"))
 
 
 def chained_status_line(theirs: str) -> str:
@@ -135,7 +131,7 @@ def commands(document: Document) -> Iterator[str]:
 
 
 def _groups(document: Document) -> Iterator[tuple[str, Json]]:
-    for event, groups in section(document, "hooks").items():
+    for event, groups in document.section("hooks").items():
         if not isinstance(groups, list) or not all(
             isinstance(group, dict) and isinstance(group.get("hooks", []), list) for group in groups
         ):
@@ -149,7 +145,7 @@ def _groups(document: Document) -> Iterator[tuple[str, Json]]:
 
 def _without(document: Document, matches: Callable[[str], object]) -> tuple[Json, list[Entry]]:
     """The table of hooks without those that match, and those, each in a group of its own."""
-    table: Json = {event: [] for event in section(document, "hooks")}
+    table: Json = {event: [] for event in document.section("hooks")}
     taken = []
     for event, group in _groups(document):
         going = [hook for hook in group.get("hooks", []) if matches(_command(hook))]
@@ -191,7 +187,7 @@ def _our_commands(document: Document) -> set[str]:
     return set(filter(_our_hooks, commands(document)))
 
 
-def _rival(command: str, names: Collection[str]) -> str | None:
+def _conflict(command: str, names: Collection[str]) -> str | None:
     script = _LASTRO_SCRIPT.search(command)
     return script[1] if script and _LASTRO[script[1].lower()].intersection(names) else None
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
+from cachefixctl.claude_code.routing import BASE_URL, daemon_url, loopback_port, same_place
 from cachefixctl.install import node_proxy
 from cachefixctl.install.listener import identify
-from cachefixctl.install.routing import BASE_URL, daemon_url, loopback_port, same_place
 from cachefixd.proxy.settings import ProxySettings
 from cachefixd.settings import keys
 from cachefixd.settings.load import load

@@ -5,7 +5,7 @@ import plistlib
 import time
 from pathlib import Path
 
-from cachefixctl.install.file_change import FileChange
+from cachefixctl.claude_code.file_change import FileChange
 from cachefixctl.install.manager import WITHOUT_SERVICE, Job, Manager, call, succeeds, template
 from cachefixd.base import paths
 

@@ -5,7 +5,7 @@ import json
 from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
-from cachefixctl.install.routing import loopback_port
+from cachefixctl.claude_code.routing import loopback_port
 
 _TIMEOUT_SECONDS = 3
 _MAX_BYTES = 65536

@@ -3,13 +3,13 @@
 import os
 import shlex
 import subprocess
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from cachefixctl.install.file_change import FileChange
+from cachefixctl.claude_code.file_change import FileChange
+from cachefixctl.daemon.private import daemon_command
 from cachefixctl.term.text import printable
 from cachefixd.base.errors import UserError
 from cachefixd.proxy.settings import ProxySettings
@@ -19,11 +19,6 @@ FOLDER_VARIABLES = ("CLAUDE_CONFIG_DIR", "XDG_CONFIG_HOME", "XDG_STATE_HOME")
 TRUST_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR")
 
 _EXIT_MARGIN_SECONDS = 15
-
-
-def daemon_command() -> list[str]:
-    # -P keeps the working folder's files out of the daemon's imports.
-    return [sys.executable, "-P", "-m", "cachefixd"]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from xml.parsers.expat import ExpatError
 
-from cachefixctl.install.file_change import contents
+from cachefixctl.claude_code.file_change import contents
 from cachefixctl.install.launchd import agent_folder
 from cachefixd.base.errors import UserError
 

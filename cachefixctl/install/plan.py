@@ -4,12 +4,15 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from cachefixctl.install import inherit, node_proxy, routing
+from cachefixctl.claude_code import routing
+from cachefixctl.claude_code.routing import BASE_URL, loopback_port, same_place
+from cachefixctl.claude_code.settings import Chain, managed_documents
+from cachefixctl.install import inherit, node_proxy
 from cachefixctl.install.editor import Editor
 from cachefixctl.install.listener import identify
 from cachefixctl.install.manager import Job
 from cachefixctl.install.receipt import Change, Receipt
-from cachefixctl.install.routing import BASE_URL, loopback_port, same_place
+from cachefixd.api.hosts import ANTHROPIC_URL, is_anthropic
 from cachefixd.base.errors import UserError
 from cachefixd.proxy.settings import ProxySettings
 from cachefixd.settings.keys import Key
@@ -31,10 +34,10 @@ class Plan:
         current = editor.env().get(BASE_URL)
         if current and not is_routed(editor) and inherit.is_cache_proxy(str(current), os.environ):
             adopt_base_url(editor, current, self.upstream)
-        if not routing.is_anthropic(self.upstream):
+        if not is_anthropic(self.upstream):
             for name in routing.SWITCHES:
                 editor.restore_env(name)
-        environ = routing.client_environment()
+        environ = Chain.read().environment()
         for name, value in routing.client_variables(self.url, self.upstream, environ).items():
             editor.set_env(name, value)
 
@@ -46,7 +49,7 @@ def is_routed(editor: Editor) -> bool:
 
 def adopt_base_url(editor: Editor, url: Any, upstream: str) -> None:
     """Record a proxy's address as ours, so that undoing leads to its upstream and not to a dead port."""
-    editor.record.env[BASE_URL] = Change(None if routing.is_anthropic(upstream) else upstream, url)
+    editor.record.env[BASE_URL] = Change(None if is_anthropic(upstream) else upstream, url)
 
 
 def routed_files() -> set[str]:
@@ -62,7 +65,7 @@ def make_plan(editor: Editor) -> Plan:
     url = routing.daemon_url(proxy)
     _refuse_obstacles(proxy, theirs.get(BASE_URL, ""))
     if not is_routed(editor) and (others := routed - {str(editor.path)}):
-        _refuse_second_upstream(environ.get(inherit.UPSTREAM, routing.ANTHROPIC), min(others))
+        _refuse_second_upstream(environ.get(inherit.UPSTREAM, ANTHROPIC_URL), min(others))
     notes = [f"{name} has no effect on cachefix, so it is not carried over." for name in ignored(environ)]
     if (gateway := inherit.gateway(theirs)) and not same_place(gateway, proxy.upstream):
         notes.append(f"{inherit.UPSTREAM} wins over your base URL, {redacted(gateway)}.")
@@ -79,7 +82,7 @@ def _users_environment(editor: Editor) -> dict[str, str]:
     own = Editor(editor.path)
     for name in list(own.record.env):
         own.restore_env(name)
-    environ = dict(os.environ) | {name: str(value) for name, value in own.env().items() if value is not None}
+    environ = Chain([own.document, *managed_documents()]).environment()
     if is_routed(editor):
         environ.pop(BASE_URL, None)  # it became the upstream then, and the config file has it now
     return environ

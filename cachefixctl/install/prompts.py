@@ -29,7 +29,7 @@ def show_diffs(diffs: Iterable[str]) -> None:
 
 
 def offer_to_replace_lastro(editor: Editor, names: Collection[str], *, yes: bool) -> None:
-    if scripts := hooks.lastro_rivals(editor.document, names):
+    if scripts := hooks.lastro_conflicts(editor.document, names):
         say(
             f"Lastro's {', '.join(scripts)} would fire beside ours, so ours take their place."
             " Uninstalling ours brings them back."

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from cachefixctl.install.file_change import FileChange, contents
+from cachefixctl.claude_code.file_change import FileChange, contents
 from cachefixd.base import paths
 from cachefixd.base.errors import UserError
 

@@ -6,11 +6,11 @@ from contextlib import suppress
 
 import click
 
+from cachefixctl.claude_code.routing import daemon_url, reachable
 from cachefixctl.daemon import client
 from cachefixctl.install.launchd import Launchd
 from cachefixctl.install.listener import identify
 from cachefixctl.install.manager import Manager
-from cachefixctl.install.routing import daemon_url, reachable
 from cachefixctl.install.systemd import Systemd
 from cachefixctl.term.layout import counted
 from cachefixd.app.control.reports import Process, Status

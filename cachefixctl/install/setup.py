@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+from cachefixctl.claude_code import routing
+from cachefixctl.claude_code.settings import settings_path
 from cachefixctl.hooks import NAMES
-from cachefixctl.install import deploy, hooks, leaving, routing, service
-from cachefixctl.install.editor import Editor, settings_path
+from cachefixctl.install import deploy, hooks, leaving, service
+from cachefixctl.install.editor import Editor
 from cachefixctl.install.plan import Plan, is_routed, make_plan
 from cachefixctl.install.prompts import agree, offer_to_replace_lastro, show_diffs, warn_of_doubles
 from cachefixctl.term.output import say
@@ -28,7 +30,7 @@ def set_up(choices: Choices, *, yes: bool, dry_run: bool) -> None:
     manager = service.manager() if plan and choices.service else None
     preview = _edited(choices, plan)
     if not dry_run:
-        preview.rewrite().check()
+        preview.change().check()
         if plan:
             deploy.check_ready(plan, manager)
     if plan:
@@ -41,7 +43,7 @@ def set_up(choices: Choices, *, yes: bool, dry_run: bool) -> None:
     if dry_run:
         units = manager.render(plan.job) if plan and manager else []
         config = set_values(plan.config, dry_run=True) if plan else ""
-        show_diffs([config, *(unit.diff() for unit in units), preview.rewrite().diff()])
+        show_diffs([config, *(unit.diff() for unit in units), preview.change().diff()])
         return
     # The file is read afresh: Claude Code may have saved it while we asked and waited.
     if plan is None:
@@ -77,7 +79,7 @@ def _describe(plan: Plan) -> None:
 
 
 def _report(choices: Choices, editor: Editor) -> None:
-    if editor.rewrite().changes:
+    if editor.change().changes:
         say(f"Updated {editor.path}. Restart Claude Code to use it; `cachefixctl setup --undo` reverts.")
     else:
         say(f"{editor.path} was already set up.")

@@ -1,8 +1,11 @@
 """The variables for a shell whose clients should use the running daemon."""
 
-from cachefixctl.install import inherit, routing, service
-from cachefixctl.install.editor import settings_path
-from cachefixctl.install.routing import BASE_URL, same_place
+from pathlib import Path
+
+from cachefixctl.claude_code import routing
+from cachefixctl.claude_code.routing import BASE_URL, same_place
+from cachefixctl.claude_code.settings import Chain
+from cachefixctl.install import inherit, service
 from cachefixctl.term.text import printable
 from cachefixd.base.errors import UserError
 from cachefixd.settings.secrets import redacted
@@ -10,7 +13,7 @@ from cachefixd.settings.secrets import redacted
 
 def variables_for_shell() -> tuple[dict[str, str], list[str]]:
     """The variables, and what would keep them from working."""
-    environ = routing.client_environment()
+    environ = Chain.read().environment()
     notes = []
     status = service.status()
     url, upstream = service.url(status), service.upstream(status)
@@ -23,6 +26,9 @@ def variables_for_shell() -> tuple[dict[str, str], list[str]]:
             f" {redacted(upstream)}, which would get that gateway's credentials."
             " Use `cachefixctl setup` or `cachefixctl run`."
         )
-    if not same_place(routing.file_environment(settings_path()).get(BASE_URL, url), url):
-        notes.append(f"{BASE_URL} in {settings_path()} outranks the shell. `cachefixctl run` wins over it.")
+    chain = Chain.read(Path.cwd(), skip_broken=True)
+    if not same_place(chain.variables().get(BASE_URL, url), url):
+        notes.append(
+            f"{BASE_URL} in {chain.source_of(BASE_URL)} outranks the shell. `cachefixctl run` wins over it."
+        )
     return routing.client_variables(url, upstream, environ), notes

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import platformdirs
 
-from cachefixctl.install.file_change import FileChange
+from cachefixctl.claude_code.file_change import FileChange
+from cachefixctl.claude_code.routing import authority
 from cachefixctl.install.manager import (
     FOLDER_VARIABLES,
     WITHOUT_SERVICE,
@@ -15,7 +16,6 @@ from cachefixctl.install.manager import (
     succeeds,
     template,
 )
-from cachefixctl.install.routing import authority
 
 SERVICE = "cachefixd.service"
 SOCKET = "cachefixd.socket"

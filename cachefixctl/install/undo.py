@@ -4,14 +4,16 @@ import os
 import time
 from pathlib import Path
 
-from cachefixctl.daemon import client
-from cachefixctl.install import config, hooks, leaving, private, routing, service
-from cachefixctl.install.editor import Editor, settings_path
-from cachefixctl.install.file_change import FileChange
+from cachefixctl.claude_code import routing
+from cachefixctl.claude_code.file_change import FileChange
+from cachefixctl.claude_code.routing import BASE_URL
+from cachefixctl.claude_code.settings import settings_path
+from cachefixctl.daemon import client, private
+from cachefixctl.install import config, hooks, leaving, service
+from cachefixctl.install.editor import Editor
 from cachefixctl.install.plan import adopt_base_url, is_routed, routed_files
 from cachefixctl.install.prompts import agree, show_diffs
 from cachefixctl.install.receipt import Receipt
-from cachefixctl.install.routing import BASE_URL
 from cachefixctl.term.figures import span
 from cachefixctl.term.output import say
 from cachefixd.base import paths
@@ -25,12 +27,12 @@ _MOST_NAMED = 20
 def undo(*, yes: bool, dry_run: bool) -> None:
     manager = service.manager()
     files, unreadable = _files()
-    previews = [_cleaned(path).rewrite() for path in files]
+    previews = [_cleaned(path).change() for path in files]
     if manager.installed() or is_routed(Editor(settings_path())):
         _name_edited_conversations(yes=yes or dry_run, dry_run=dry_run)
     if dry_run:
         units = [FileChange.of(path, None) for path in manager.files()]
-        show_diffs([*(each.diff() for each in (*previews, *units)), config.uncarry(dry_run=True)])
+        show_diffs([*(each.diff() for each in (*previews, *units)), config.revert(dry_run=True)])
         return
     for preview in previews:
         preview.check()
@@ -43,7 +45,7 @@ def undo(*, yes: bool, dry_run: bool) -> None:
         service.announce_wait()
         manager.remove()
         say("Stopped and removed the service. Restart any Claude Code that is still open.")
-    config.uncarry(dry_run=False)
+    config.revert(dry_run=False)
     _report_leftovers()
     if restored or had_service:
         say(f"Your settings in {paths.config_file().parent} and the records in {paths.state_dir()} are kept.")
@@ -94,7 +96,10 @@ def _edited_conversations(*, dry_run: bool) -> list[ConversationReport]:
     except client.DaemonDown:
         if dry_run:  # even a short-lived daemon writes to the state folder
             raise
-    with private.free_slot() as slot, private.started(os.environ, slot / "cachefixd.log") as (_, control):
+    with (
+        private.run_folder() as folder,
+        private.started(os.environ, folder / "cachefixd.log") as (_, control),
+    ):
         return leaving.edited_conversations(control)
 
 

@@ -9,12 +9,14 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from cachefixctl.install import leaving, routing
-from cachefixctl.install.document import Document
-from cachefixctl.install.editor import section, settings_path
+from cachefixctl.claude_code import routing
+from cachefixctl.claude_code.document import Document
+from cachefixctl.claude_code.routing import BASE_URL
+from cachefixctl.claude_code.settings import Chain, settings_path, variables_in
+from cachefixctl.daemon.private import run_folder, started
+from cachefixctl.install import leaving
 from cachefixctl.install.plan import routed_files
-from cachefixctl.install.private import daemon_environment, free_slot, started
-from cachefixctl.install.routing import BASE_URL
+from cachefixctl.install.private_environment import private_environment
 from cachefixctl.term.layout import counted
 from cachefixctl.term.output import say
 from cachefixd.base.errors import UserError
@@ -24,23 +26,21 @@ from cachefixd.settings.load import load
 
 def run(command: Sequence[str]) -> int:
     """Returns the program's exit status, as a shell would give it."""
-    theirs, arguments = _take_settings(command[1:]) if _is_claude(command[0]) else (None, command[1:])
-    environ = routing.client_environment()
-    if theirs:
-        environ |= {name: str(value) for name, value in section(theirs, "env").items()}
-    routing.refuse_cloud(environ)
-    daemon_environ = daemon_environment(environ)
+    flag, arguments = _take_settings(command[1:]) if _is_claude(command[0]) else (None, command[1:])
+    environ = Chain.read(flag=flag).environment()
+    routing.refuse_cloud(Chain.read(Path.cwd(), flag, skip_broken=True).environment())
+    daemon_environ = private_environment(environ, Path.cwd())
     upstream = load(daemon_environ).proxy.upstream
     began = time.time()
-    with free_slot() as slot, started(daemon_environ, slot / "cachefixd.log") as (url, control):
+    with run_folder() as folder, started(daemon_environ, folder / "cachefixd.log") as (url, control):
         variables = routing.client_variables(url, upstream, environ)
-        if theirs is None:
+        if flag is None:
             _warn_if_outranked(command[0])
             status = _foreground(command, variables)
         else:
             # A base URL in settings.json outranks the environment, and only --settings outranks that.
-            file = slot / "settings.json"
-            merged = theirs.data | {"env": section(theirs, "env") | variables}
+            file = folder / "settings.json"
+            merged = flag.data | {"env": variables_in(flag) | variables}
             write_atomically(file, json.dumps(merged).encode())
             try:
                 status = _foreground([command[0], "--settings", str(file), *arguments], variables)
@@ -84,9 +84,9 @@ def _take_settings(arguments: Sequence[str]) -> tuple[Document, Sequence[str]]:
 
 
 def _warn_if_outranked(program: str) -> None:
-    if BASE_URL in routing.file_environment(settings_path()):
+    if source := Chain.read(Path.cwd(), skip_broken=True).source_of(BASE_URL):
         say(
-            f"Note: if {program} starts Claude Code, {BASE_URL} in {settings_path()} wins over this daemon.",
+            f"Note: if {program} starts Claude Code, {BASE_URL} in {source} wins over this daemon.",
             err=True,
         )
 

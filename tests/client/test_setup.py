@@ -4,8 +4,8 @@ import os
 
 import pytest
 
+from cachefixctl.claude_code.routing import SWITCHES
 from cachefixctl.daemon import client as control
-from cachefixctl.install.routing import SWITCHES
 from tests.client.harness import VERSIONS
 from tests.install.conftest import manager, port  # noqa: F401
 from tests.install.support import web_server

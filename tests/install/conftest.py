@@ -4,7 +4,8 @@ import sys
 
 import pytest
 
-from cachefixctl.install import routing, service
+from cachefixctl.claude_code import settings
+from cachefixctl.install import service
 from cachefixctl.install.launchd import Launchd
 from tests.install import managers
 from tests.install.support import free_port, web_server
@@ -15,7 +16,8 @@ def port(home, monkeypatch):
     """Keeps set-up away from the default port, the machine's managed settings and the checkout."""
     (home / "project").mkdir()
     monkeypatch.chdir(home / "project")
-    monkeypatch.setattr(routing, "managed_file", lambda: home / "managed-settings.json")
+    monkeypatch.setattr(settings, "MANAGED_FOLDER", home)
+    monkeypatch.setattr(settings, "PROFILE_FOLDER", home / "profiles")
     number = free_port()
     os.environ["CACHE_FIX_PROXY_PORT"] = str(number)
     return number

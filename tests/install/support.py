@@ -8,8 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from click.testing import CliRunner
 
+from cachefixctl.claude_code.settings import settings_path
 from cachefixctl.cli import cli
-from cachefixctl.install.editor import settings_path
 
 
 def ctl(*arguments, answer="", status=0):

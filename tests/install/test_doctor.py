@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from cachefixctl.install.editor import settings_path
+from cachefixctl.claude_code.settings import settings_path
 from cachefixd.accounting.calls import CallRecord, RecordWriter
 from cachefixd.api.usage import Usage
 from cachefixd.base import paths

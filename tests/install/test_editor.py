@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cachefixctl.install.document import Document
-from cachefixctl.install.editor import Editor, settings_path
+from cachefixctl.claude_code.document import Document
+from cachefixctl.claude_code.settings import settings_path
+from cachefixctl.install.editor import Editor
 from cachefixd.base.errors import UserError
 from tests.install.support import ctl, files_under, read_settings, write_settings
 
@@ -138,7 +139,7 @@ def test_a_diff_shows_no_credentials():
     )
     editor = Editor(settings_path())
     editor.set_env("A", "1")
-    diff = editor.rewrite().diff()
+    diff = editor.change().diff()
     assert '+    "A": "1"' in diff
     assert "hunter2" not in diff
     assert "sk-made-up" not in diff

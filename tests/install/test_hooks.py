@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
+from cachefixctl.claude_code.settings import settings_path
 from cachefixctl.hooks import NAMES
-from cachefixctl.install.editor import settings_path
 from tests.install.support import ctl, files_under, read_settings, write_settings
 
 THEIRS = {"type": "command", "command": "notify-send done"}

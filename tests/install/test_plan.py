@@ -4,9 +4,10 @@ import os
 
 import pytest
 
-from cachefixctl.install.editor import Editor, settings_path
+from cachefixctl.claude_code.routing import SWITCHES
+from cachefixctl.claude_code.settings import settings_path
+from cachefixctl.install.editor import Editor
 from cachefixctl.install.plan import make_plan
-from cachefixctl.install.routing import SWITCHES
 from cachefixd.base.errors import UserError
 from tests.install.support import NODE_HEALTH, ctl, files_under, read_settings, web_server, write_settings
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from cachefixctl.install.editor import settings_path
+from cachefixctl.claude_code.settings import settings_path
 from cachefixctl.install.listener import identify
 from cachefixctl.simulator import Simulator, serve
 from cachefixctl.simulator.conversation import Conversation, over_http, reader

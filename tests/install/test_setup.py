@@ -7,9 +7,9 @@ import tomllib
 
 import pytest
 
+from cachefixctl.claude_code.settings import settings_path
 from cachefixctl.daemon import client
 from cachefixctl.install import service
-from cachefixctl.install.editor import settings_path
 from cachefixctl.simulator import Simulator, serve
 from cachefixctl.simulator.conversation import Conversation, over_http, reader
 from cachefixd.base import paths

@@ -1,4 +1,4 @@
-"""A JSON file that belongs to the user: what we do not change keeps its text."""
+"""Editing a JSON file that belongs to the user. Whatever we do not change keeps its exact text."""
 
 import codecs
 import json
@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from cachefixctl.install.file_change import contents
+from cachefixctl.claude_code.file_change import contents
 from cachefixd.base.errors import UserError
 
 Json = dict[str, Any]
@@ -16,7 +16,7 @@ _PART_START = re.compile(r"[^\s,:]")
 
 
 class Document:
-    """`data` is there to be edited, and `render` gives the file's new bytes."""
+    """Edit `data`, then call `render` for the file's new bytes. `original` is None for a missing file."""
 
     def __init__(self, path: Path, original: bytes | None) -> None:
         self.path = path
@@ -39,33 +39,41 @@ class Document:
     def read(cls, path: Path) -> "Document":
         return cls(path, contents(path))
 
+    def section(self, name: str) -> Json:
+        """The object under `name`, or an empty one that is not part of the document."""
+        value = self.data.get(name)
+        if value is not None and not isinstance(value, dict):
+            raise UserError(f'"{name}" in {self.path} must be an object. Fix it and try again.')
+        return value or {}
+
     def render(self) -> bytes | None:
         old = self._text.strip()
         if self.data == json.loads(old or "{}"):
             return self.original
         before, _, after = self._text.partition(old) if old else ("", "", self._newline)
-        mark = codecs.BOM_UTF8 if (self.original or b"").startswith(codecs.BOM_UTF8) else b""
-        return mark + (before + self._spell(self.data, old, 0) + after).encode(errors="backslashreplace")
+        bom = codecs.BOM_UTF8 if (self.original or b"").startswith(codecs.BOM_UTF8) else b""
+        return bom + (before + self._text_of(self.data, old, 0) + after).encode(errors="backslashreplace")
 
-    def _spell(self, value: Any, old: str, depth: int) -> str:
+    def _text_of(self, value: Any, old: str, depth: int) -> str:
+        """`value` as JSON, reusing each part of its `old` text that still has the right value."""
         if old and json.loads(old) == value:
             return old
         if isinstance(value, dict) and value:
             parts = _parts(old) if old.startswith("{") else []
             members = dict(zip(map(json.loads, parts[::2]), parts[1::2], strict=True))
             lines = [
-                f"{_plain(key)}: {self._spell(member, members.get(key, ''), depth + 1)}"
+                f"{_compact(key)}: {self._text_of(member, members.get(key, ''), depth + 1)}"
                 for key, member in value.items()
             ]
             return self._block("{", lines, "}", depth)
         if isinstance(value, list) and value:
             parts = _parts(old) if old.startswith("[") else []
             lines = [
-                self._spell(item, next((part for part in parts if json.loads(part) == item), ""), depth + 1)
+                self._text_of(item, next((part for part in parts if json.loads(part) == item), ""), depth + 1)
                 for item in value
             ]
             return self._block("[", lines, "]", depth)
-        return _plain(value)
+        return _compact(value)
 
     def _block(self, opening: str, lines: list[str], closing: str, depth: int) -> str:
         margin = self._newline + self._indent * depth
@@ -81,7 +89,7 @@ def _parts(text: str) -> list[str]:
     return parts
 
 
-def _plain(value: Any) -> str:
+def _compact(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 

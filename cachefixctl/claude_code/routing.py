@@ -1,19 +1,15 @@
-"""The variables that send Claude Code through the daemon, and where it goes now."""
+"""The variables that send Claude Code through the daemon."""
 
-import os
-import sys
 from collections.abc import Mapping
-from pathlib import Path
 from urllib.parse import urlsplit
 
-from cachefixctl.install.document import Document
-from cachefixctl.install.editor import section, settings_path
+from cachefixctl.claude_code.settings import is_on
+from cachefixd.api.hosts import is_anthropic
 from cachefixd.base.errors import UserError
 from cachefixd.proxy.hosts import bracketed
 from cachefixd.proxy.settings import ProxySettings
 
 BASE_URL = "ANTHROPIC_BASE_URL"
-ANTHROPIC = ProxySettings().upstream
 
 # Claude Code turns these off behind any base URL. Anthropic's API takes them; a gateway may not.
 SWITCHES = {
@@ -25,7 +21,9 @@ SWITCHES = {
 COSTS = """\
 Behind any proxy, Claude Code:
   - has no Remote Control and no Message Threads
-  - does not fetch your organisation's policy, which Artifacts may need
+  - does not fetch or obey an organisation's server-managed settings (permission
+    rules, hooks, variables), including any that are added later
+  - does not fetch its policy limits either, which Artifacts may need
   - does not share its opening prompt in the API's global cache, nor ask the API why a cache missed
   - on older versions, gives some models a 200k window unless the model's name ends in [1m]
   - cannot reach the API while the proxy is stopped
@@ -33,7 +31,11 @@ Behind any proxy, Claude Code:
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _PROXY_VARIABLES = ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "ALL_PROXY", "all_proxy")
-_CLOUD_VARIABLES = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
+# Each of these providers has a base URL variable of its own.
+_CLOUD_VARIABLES = tuple(
+    f"CLAUDE_CODE_USE_{provider}"
+    for provider in ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD")
+)
 
 
 def authority(host: str, port: int) -> str:
@@ -63,34 +65,9 @@ def same_place(one: str, other: str) -> bool:
     return one.rstrip("/") == other.rstrip("/") or (port is not None and port == loopback_port(other))
 
 
-def is_anthropic(upstream: str) -> bool:
-    return urlsplit(upstream).hostname == urlsplit(ANTHROPIC).hostname
-
-
-def project_files(project: Path) -> list[Path]:
-    shared = settings_path(project)
-    # In the home folder, the "project's" file is the user's own.
-    return [] if shared == settings_path() else [shared, shared.with_name("settings.local.json")]
-
-
-def managed_file() -> Path:
-    folder = "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
-    return Path(folder, "managed-settings.json")
-
-
-def file_environment(path: Path) -> dict[str, str]:
-    env = section(Document.read(path), "env")
-    return {name: str(value) for name, value in env.items() if value is not None}
-
-
-def client_environment() -> dict[str, str]:
-    """What Claude Code sees: the user's settings outrank the shell."""
-    return dict(os.environ) | file_environment(settings_path())
-
-
 def refuse_cloud(environ: Mapping[str, str]) -> None:
     for name in _CLOUD_VARIABLES:
-        if environ.get(name, "").lower() in ("1", "true", "yes", "on"):
+        if is_on(environ.get(name)):
             raise UserError(
                 f"With {name} set, Claude Code ignores {BASE_URL}, so cachefixd would see no traffic."
                 " Unset it, or use `cachefixctl setup --no-proxy` for the status line and hooks."

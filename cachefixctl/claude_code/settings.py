@@ -1,0 +1,162 @@
+"""Claude Code's chain of settings files, and the variables that they give it.
+
+From the lowest rank to the highest: the shell, the user's file, the project's shared file, its local
+files, `--settings`, and the settings that an administrator has put on the machine. Each variable in `env`
+is decided by the highest file that sets it. See https://code.claude.com/docs/en/settings.
+"""
+
+import getpass
+import json
+import os
+import plistlib
+import re
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from xml.parsers.expat import ExpatError
+
+from cachefixctl.claude_code.document import Document, Json
+from cachefixctl.claude_code.file_change import contents
+from cachefixd.base import folders, paths
+from cachefixd.base.errors import UserError
+
+MANAGED_FOLDER = Path(
+    "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
+)
+PROFILE_FOLDER = Path("/Library/Managed Preferences")
+_PROFILE = "com.anthropic.claudecode.plist"
+
+# JSON can spell these characters, but no process can be given them.
+_NOT_IN_AN_ENVIRONMENT = re.compile("[\0\ud800-\udfff]")
+
+
+@dataclass(frozen=True)
+class Chain:
+    """The settings that one start of Claude Code would read, the lowest rank first."""
+
+    documents: list[Document]
+
+    @classmethod
+    def read(
+        cls, project: Path | None = None, flag: Document | None = None, *, skip_broken: bool = False
+    ) -> "Chain":
+        """`flag` is the value of `--settings`.
+
+        Leave out `project` wherever the result decides where credentials go. Claude Code asks the user
+        before it trusts a project's files, and we cannot see the answer.
+        """
+        files = [settings_path(), *(project_files(project) if project else ())]
+        documents: list[Document] = []
+        with_faults = (UserError,) if skip_broken else ()
+        for path in files:
+            with suppress(*with_faults):
+                documents.append(_checked(Document.read(path)))
+        if flag:
+            documents.append(flag)
+        with suppress(*with_faults):
+            documents += [_checked(each) for each in managed_documents()]
+        return cls(documents)
+
+    def variables(self) -> dict[str, str]:
+        """The variables that the files set."""
+        return {name: value for each in self.documents for name, value in variables_in(each).items()}
+
+    def environment(self) -> dict[str, str]:
+        """The variables that Claude Code and its hooks would see, if started from this shell."""
+        return dict(os.environ) | self.variables()
+
+    def source_of(self, variable: str) -> Path | None:
+        """The file that decides `variable`, or None if it is left to the shell."""
+        return next((each.path for each in reversed(self.documents) if variable in variables_in(each)), None)
+
+    def value(self, key: str) -> Any:
+        """A top-level setting that holds one value, such as `model`. None if no file sets it."""
+        values = (each.data.get(key) for each in reversed(self.documents))
+        return next((value for value in values if value is not None), None)
+
+
+def settings_path(project: Path | None = None) -> Path:
+    """The user's settings file, or the shared one of `project`."""
+    return ((project / ".claude" if project else paths.claude_dir()) / "settings.json").absolute()
+
+
+def project_files(project: Path) -> list[Path]:
+    """The files of a client that is started in `project`, the lowest rank first."""
+    project = project.absolute()
+    # Older clients keep the local file in the working folder, and newer ones still read it there.
+    local = [each / ".claude/settings.local.json" for each in (project, _repository_root(project))]
+    # In the home folder, the project's shared file is the user's own.
+    return [path for path in dict.fromkeys([settings_path(project), *local]) if path != settings_path()]
+
+
+def managed_documents() -> list[Document]:
+    """The administrator's settings on this machine, the lowest rank first.
+
+    A macOS profile outranks the files. Claude Code then ignores the files, except for their variables.
+    """
+    drop_ins = sorted(MANAGED_FOLDER.glob("managed-settings.d/[!.]*.json"))
+    files = [Document.read(path) for path in (MANAGED_FOLDER / "managed-settings.json", *drop_ins)]
+    files = [each for each in files if each.data]
+    profile = _profile()
+    if profile is None:
+        return files
+    if profile.data.get("managedSourcesBehavior") != "merge":
+        for each in files:
+            each.data = {"env": each.section("env")}
+    return [*files, profile]
+
+
+def variables_in(document: Document) -> dict[str, str]:
+    """The `env` of one file. A null sets nothing, and other values are spelled as JavaScript would."""
+    spelled = {name: _as_text(value) for name, value in document.section("env").items() if value is not None}
+    return {
+        name: value
+        for name, value in spelled.items()
+        if name and "=" not in name and not _NOT_IN_AN_ENVIRONMENT.search(name + value)
+    }
+
+
+def is_on(value: str | None) -> bool:
+    """Whether Claude Code takes this value of a variable for "yes"."""
+    return (value or "").strip().lower() in ("1", "true", "yes", "on")
+
+
+def _as_text(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _checked(document: Document) -> Document:
+    document.section("env")
+    return document
+
+
+def _repository_root(folder: Path) -> Path:
+    """The main checkout, also from a linked worktree, or else `folder` itself.
+
+    Claude Code stays in `folder` when the root is the home folder or belongs to another user.
+    """
+    root = next((each for each in (folder, *folder.parents) if os.path.exists(each / ".git")), folder)
+    with suppress(OSError, ValueError):  # only a linked worktree has these two files
+        git_folder = root / (root / ".git").read_text().removeprefix("gitdir:").strip()
+        common = (git_folder / (git_folder / "commondir").read_text().strip()).resolve()
+        root = common.parent if common.name == ".git" else root
+    return root if root != Path.home() and folders.is_own(root) else folder
+
+
+def _profile() -> Document | None:
+    """The macOS configuration profile: this user's, or else the device's."""
+    if not PROFILE_FOLDER.is_dir():
+        return None
+    for path in (PROFILE_FOLDER / getpass.getuser() / _PROFILE, PROFILE_FOLDER / _PROFILE):
+        if saved := contents(path):
+            try:
+                data: Json = plistlib.loads(saved)
+            except (ValueError, ExpatError) as error:
+                raise UserError(f"Cannot read {path}: {error}. Ask your administrator.") from error
+            if data:
+                return Document(path, json.dumps(data, default=str).encode())
+    return None

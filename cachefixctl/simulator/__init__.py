@@ -13,6 +13,7 @@ A fault in the daemon must not be repeated in its judge, so prices are all that 
     api.log, api.rejections, api.misses, api.bill
     api.clock.advance(301)
 
+`Simulator(rules=Rules(...))` changes a rule.
 `conversation.Conversation` is a made-up client to send requests with.
 """
 
@@ -22,6 +23,7 @@ from .images import ImageLimits
 from .quota import Quota
 from .replies import Failure, Reply, Script, in_turn, redacted_thinking, text, thinking, tool_use
 from .request import Request
+from .rules import Rules
 from .server import Server, serve
 from .view import View
 
@@ -34,6 +36,7 @@ __all__ = [
     "Quota",
     "Reply",
     "Request",
+    "Rules",
     "Script",
     "Server",
     "Simulator",

@@ -4,15 +4,19 @@ import random
 import threading
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import ceil
+
+import msgspec
 
 from cachefixd.api.usage import Usage
 
 from . import betas, wire
 from .binding import FIELD, Binding
-from .blocks import BYTES_PER_TOKEN, Json, encode
+from .blocks import BYTES_PER_TOKEN, Block, Json, encode
 from .cache import Cache, Lookup
+from .diagnostics import Diagnostics
+from .editing import compaction_due, edit
 from .exchange import Bill, Exchange
 from .images import ImageLimits
 from .lineage import Extent, Lineage
@@ -20,7 +24,8 @@ from .quota import Quota
 from .rejection import Rejection
 from .rendering import Segment, render
 from .replies import Failure, Reply, Script, acknowledge
-from .request import Parser, Request, well_formed
+from .request import SUBSCRIPTION_TOKEN, Message, Parser, Request, bearer_token, well_formed
+from .rules import DOCUMENTED, Rules
 from .validation import check_answerable, validate
 
 MESSAGES = "/v1/messages"
@@ -39,7 +44,10 @@ class Clock:
 
 
 class Simulator:
-    """One workspace of the API. Calls may come from several threads; a script may block.
+    """The API. Calls may come from several threads; a script may block.
+
+    Cache entries and signatures belong to an account. Each API key is an account of its own, and
+    subscription tokens go by the `account_uuid` in the request; `accounts` maps credentials to other names.
 
     `quota` headers go to subscription tokens, or to everyone when one is given. With a `credential`, any
     other is refused. `check_signatures=False` accepts thinking that the real API signed. `keep_bodies=False`
@@ -50,6 +58,8 @@ class Simulator:
         self,
         script: Script = acknowledge,
         *,
+        rules: Rules = DOCUMENTED,
+        accounts: Mapping[str, str] | None = None,
         quota: Quota | None = None,
         credential: str | None = None,
         image_limits: ImageLimits | None = None,
@@ -66,8 +76,10 @@ class Simulator:
         self._check_signatures = check_signatures
         self._keep_bodies = keep_bodies
         self._random = random.Random(seed)
-        self._parser = Parser()
-        self._cache = Cache()
+        self._rules = rules
+        self._parser = Parser(rules, accounts)
+        self._cache = Cache(rules.lookback)
+        self._diagnostics = Diagnostics()
         self._lineage = Lineage()
         self._lock = threading.Lock()
 
@@ -97,7 +109,7 @@ class Simulator:
         respond: Callable[[Exchange, Request, Binding, list[Segment]], None],
     ) -> Exchange:
         headers = {name.lower(): value for name, value in headers.items()}
-        exchange = Exchange(path, body if self._keep_bodies else b"", headers, self.clock.now)
+        exchange = Exchange(path, body if self._keep_bodies else b"", headers, self.clock.now, self._rules)
         exchange.response_headers["request-id"] = self._new_id("req")
         try:
             self._admit(exchange, len(body))
@@ -106,14 +118,18 @@ class Simulator:
                 validate(request, self._image_limits)
                 if path == MESSAGES:
                     check_answerable(request)
-                binding = Binding(request, check=self._check_signatures)
-                segments = render(request, binding.dropped)
+                checks = path == MESSAGES or self._rules.count_tokens_checks_thinking
+                binding = Binding(request, check=checks and self._check_signatures)
+                edits = edit(request, binding.dropped)
+                segments = render(request, edits)
         except Rejection as rejection:
             exchange.rejection = rejection.kind
-            _fail(exchange, Failure(rejection.status, str(rejection)))
+            _fail(exchange, Failure(rejection.status, str(rejection), error_code=rejection.error_code))
         else:
             exchange.dropped_thinking = binding.dropped
             respond(exchange, request, binding, segments)
+            if request.context_edits and exchange.response.get("type") == "message":
+                exchange.response["context_management"] = {"applied_edits": edits.applied}
         self.log.append(exchange)
         return exchange
 
@@ -122,10 +138,10 @@ class Simulator:
 
     def _admit(self, exchange: Exchange, size: int) -> None:
         headers = exchange.headers
-        token = headers.get("authorization", "").removeprefix("Bearer ")
+        token = bearer_token(headers)
         if self._credential and self._credential not in (token, headers.get("x-api-key")):
             raise Rejection("invalid x-api-key", "authentication")
-        subscriber = token.startswith("sk-ant-oat")
+        subscriber = token.startswith(SUBSCRIPTION_TOKEN)
         if subscriber and betas.OAUTH not in headers.get("anthropic-beta", ""):
             raise Rejection("OAuth authentication is currently not supported.", "authentication")
         if size > MAX_BODY:
@@ -136,37 +152,72 @@ class Simulator:
     def _answer(
         self, exchange: Exchange, request: Request, binding: Binding, segments: list[Segment]
     ) -> None:
-        with self._lock:
-            lookup = self._cache.look_up(segments, request.model.cache_minimum, exchange.started)
-        warming = request.parameters["max_tokens"] == 0
-        reply = Reply([], "max_tokens") if warming else self.script(request)
+        lookup = self._look_up(request, segments, exchange.started)
+        ping = request.parameters["max_tokens"] == 0
+        whole = _extent(segments, len(segments) - 1)
+        compaction = compaction_due(request, whole.tokens)
+        if compaction and compaction.get("pause_after_compaction"):
+            reply: Reply | Failure = Reply([], "compaction")
+        else:
+            reply = Reply([], "max_tokens") if ping else self.script(request)
         if isinstance(reply, Failure):
             _fail(exchange, reply)
             return
-        content = [binding.sign(self._complete(b), self._random.randbytes(FIELD)) for b in reply.content]
-        read, cached, whole = (_extent(segments, i) for i in (lookup.hit, lookup.end, len(segments) - 1))
+        summary = [_summary(request)] if compaction else []
+        blocks = [*summary, *reply.content]
+        content = [binding.sign(self._complete(b), self._random.randbytes(FIELD)) for b in blocks]
         # Only now, as the response begins, can other requests read what this one writes.
         with self._lock:
-            self._cache.store(segments, lookup, exchange.started)
+            self._cache.store(segments, lookup, exchange.started, renew=self._rules.pings_renew or not ping)
+        exchange.usage = _usage(request, segments, lookup, summary or reply.content)
+        read, cached = _extent(segments, lookup.hit), _extent(segments, lookup.end)
+        if compaction:
+            cached = self._answer_from_summary(exchange, request, summary[0], reply)
+        with self._lock:
             earlier = self._lineage.advance(request, content, cached)
         exchange.rewritten_tokens = max(0, min(earlier.tokens, whole.tokens) - read.tokens)
         exchange.rewritten_bytes = max(0, min(earlier.size, whole.size) - read.size)
-        exchange.usage = _usage(request, segments, lookup, reply)
         exchange.streamed = bool(request.parameters.get("stream"))
         exchange.response_headers |= reply.headers
-        exchange.response = wire.message(
-            self._new_id("msg"), request, content, reply.stop_reason, exchange.usage
-        )
+        message_id = self._new_id("msg")
+        exchange.response = wire.message(message_id, request, content, reply.stop_reason, exchange.usage)
         if betas.BINDING_CONTROLS in request.betas:
-            exchange.response["input_transformations"] = [
-                {"type": "thinking_dropped", "path": path, "reason": reason}
-                for path, reason in binding.dropped.items()
-            ]
+            exchange.response["input_transformations"] = binding.transformations
+        if request.parameters.get("diagnostics") is not None:
+            exchange.response["diagnostics"] = self._diagnostics.diagnose(request, segments, message_id)
+
+    def _look_up(self, request: Request, segments: list[Segment], now: float) -> Lookup:
+        with self._lock:
+            return self._cache.look_up(segments, request.model.cache_minimum, now)
+
+    def _answer_from_summary(
+        self, exchange: Exchange, request: Request, summary: Json, reply: Reply
+    ) -> Extent:
+        """Bill the pass that follows a compaction, and return what it leaves in the cache.
+
+        The pass that wrote the summary becomes an iteration, which the top-level usage leaves out.
+        """
+        message = Message({}, "assistant", (Block.read(summary),))
+        compacted = replace(request, messages=[message])
+        segments = render(compacted, edit(compacted, {}))
+        lookup = self._look_up(compacted, segments, exchange.started)
+        usage = Usage()
+        if reply.stop_reason != "compaction":
+            with self._lock:
+                self._cache.store(segments, lookup, exchange.started, renew=True)
+            usage = _usage(compacted, segments, lookup, reply.content)
+        exchange.usage = msgspec.structs.replace(usage, extras=((None, exchange.usage),))
+        return _extent(segments, lookup.end)
 
     def _complete(self, block: Json) -> Json:
         if block["type"] == "tool_use" and "id" not in block:
             return {"type": "tool_use", "id": self._new_id("toolu")} | block
         return dict(block)
+
+
+def _summary(request: Request) -> Json:
+    """A summary that keeps nothing, so that a test sees what would be lost at worst."""
+    return {"type": "compaction", "content": f"A summary of {len(request.messages)} messages."}
 
 
 def _count(exchange: Exchange, request: Request, binding: Binding, segments: list[Segment]) -> None:
@@ -178,19 +229,21 @@ def _fail(exchange: Exchange, failure: Failure) -> None:
     exchange.streamed = failure.in_stream
     exchange.error = failure.message
     exchange.response_headers |= failure.headers
-    exchange.response = wire.error(failure.status, failure.message, exchange.response_headers["request-id"])
+    exchange.response = wire.error(
+        failure.status, failure.message, exchange.response_headers["request-id"], failure.error_code
+    )
 
 
 def _extent(segments: list[Segment], last: int) -> Extent:
     return Extent(segments[last].tokens, segments[last].size) if last >= 0 else Extent()
 
 
-def _usage(request: Request, segments: list[Segment], lookup: Lookup, reply: Reply) -> Usage:
+def _usage(request: Request, segments: list[Segment], lookup: Lookup, output: list[Json]) -> Usage:
     ends = (lookup.hit, lookup.last_hour_marker, lookup.end, len(segments) - 1)
     read, hour, cached, whole = (_extent(segments, end).tokens for end in ends)
     return Usage(
         input=whole - cached,
-        output=ceil(sum(len(encode(block)) for block in reply.content) / BYTES_PER_TOKEN),
+        output=ceil(sum(len(encode(block)) for block in output) / BYTES_PER_TOKEN),
         cache_read=read,
         cache_write=cached - read,
         cache_write_5m=cached - hour,

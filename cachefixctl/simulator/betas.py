@@ -9,6 +9,7 @@ GLOBAL_SCOPE = "prompt-caching-scope-2026-01-05"
 INLINE_TOOLS = "inline-tools-2026-09-15"
 OAUTH = "oauth-2025-04-20"
 PER_TURN_CONTROL = "per-turn-control-2026-07-01"  # Claude Code's name for effort messages
+THRESHOLD_COMPACTION = "compact-2026-01-12"
 THREADS = "message-threads-2026-08-12"
 TOOL_CHANGES = "mid-conversation-tool-changes-2026-07-01"
 
@@ -25,6 +26,7 @@ KNOWN = frozenset(
         OAUTH,
         PER_TURN_CONTROL,
         THREADS,
+        THRESHOLD_COMPACTION,
         TOOL_CHANGES,
         "advanced-tool-use-2025-11-20",
         "advisor-tool-2026-03-01",
@@ -34,7 +36,6 @@ KNOWN = frozenset(
         "claude-code-20250219",
         "code-execution-2025-05-22",
         "code-execution-2025-08-25",
-        "compact-2026-01-12",
         "computer-use-2025-01-24",
         "computer-use-2025-11-24",
         "context-1m-2025-08-07",

@@ -5,14 +5,18 @@ A signature holds all that is needed to check it, so any simulator accepts any o
 
 import base64
 import hashlib
+import struct
 from functools import lru_cache
 from typing import NamedTuple
 
 from .blocks import THINKING, Block, Json, digest, encode
+from .features import present
 from .rejection import Rejection
 from .request import Request
 
 FIELD = 12
+_PACKED = struct.Struct(f">{5 * f'{FIELD}s'}8sI")
+NO_ACCOUNT = bytes(8)
 INVALID = "Invalid `signature` in `thinking` block."
 BOUND_ELSEWHERE = (
     "The block is bound to a different conversation. Remove the block, or set "
@@ -20,27 +24,29 @@ BOUND_ELSEWHERE = (
 )
 
 
-class Seal(NamedTuple):
+class Signed(NamedTuple):
+    """What a signature records."""
+
     identity: bytes
     model: bytes
     words: bytes
     context: bytes
     previous: bytes  # the thinking block before this one
-    depth: bytes  # how many thinking blocks came before, big-endian
+    account: bytes
+    depth: int  # how many thinking blocks came before
 
     def signature(self) -> str:
-        packed = b"".join(self)
+        packed = _PACKED.pack(*self)
         return base64.b64encode(packed + digest(packed)[:FIELD]).decode()
 
 
 @lru_cache(maxsize=8192)
-def _unseal(signature: str) -> Seal | None:
+def _decode(signature: str) -> Signed | None:
     try:
-        packed = base64.b64decode(signature)
-    except ValueError:
+        signed = Signed(*_PACKED.unpack_from(base64.b64decode(signature)))
+    except (ValueError, struct.error):
         return None
-    seal = Seal(*(packed[i * FIELD : (i + 1) * FIELD] for i in range(len(Seal._fields))))
-    return seal if seal.signature() == signature else None
+    return signed if signed.signature() == signature else None
 
 
 def _short(value: str) -> bytes:
@@ -56,12 +62,12 @@ class Binding:
 
     def __init__(self, request: Request, *, check: bool) -> None:
         self.dropped: dict[str, str] = {}  # the reason, by path
+        self.allowed: list[str] = []  # the paths of mismatched blocks that the model reads all the same
         self._request = request
         self._model = _short(request.model.name)
-        self._thoughts: list[bytes] = []
-        self._context = hashlib.sha256(digest(*sorted(tool.bound_as for tool in request.loaded_tools)))
-        self._context.update(digest(*(block.bound_as for block in request.system)))
-        for i, message in enumerate(request.messages):
+        self._account = _short(request.account)[:8] if request.account else NO_ACCOUNT
+        self._restart()
+        for i, message in enumerate(request.messages[request.first_read :], request.first_read):
             if message.role == "system":
                 settings = {key: message.data.get(key) for key in ("output_config", "clear_at")}
                 if settings["output_config"] or settings["clear_at"] == "next_user_message":
@@ -72,17 +78,39 @@ class Binding:
                 elif check:
                     self._check(i, j, block.data)
 
+    @property
+    def transformations(self) -> list[Json]:
+        """The reply's `input_transformations`, in the request's order."""
+        found = {path: ("thinking_dropped", reason) for path, reason in self.dropped.items()}
+        found |= dict.fromkeys(self.allowed, ("thinking_mismatch_allowed", "prefix_binding_mismatch"))
+        paths = [path for path, _, _ in self._request.content if path in found]
+        return [{"type": found[path][0], "path": path, "reason": found[path][1]} for path in paths]
+
+    def _restart(self) -> None:
+        """Begin with the tools and the system prompt, as a conversation does and each compaction."""
+        request = self._request
+        self._thoughts: list[bytes] = []
+        self._context = hashlib.sha256(digest(*sorted(tool.bound_as for tool in request.loaded_tools)))
+        self._context.update(digest(*(block.bound_as for block in request.system)))
+        self._context.update("".join(present(request, request.rules.unbinding)).encode())
+        if request.rules.betas_are_bound:
+            self._context.update(encode(sorted(request.betas)))
+
     def _absorb(self, role: str, block: Block) -> None:
+        if block.is_summary:
+            self._restart()
         self._context.update(role.encode() + block.bound_as)
+        if block.marker and self._request.rules.markers_are_bound:
+            self._context.update(encode(block.marker))
         for definition in self._request.expansions(block):
             self._context.update(definition.bound_as)
 
     def _check(self, i: int, j: int, block: Json) -> None:
         path = f"messages.{i}.content.{j}"
-        seal = _unseal(block[_signature_field(block)])
-        if seal is None:
+        signed = _decode(block[_signature_field(block)])
+        if signed is None:
             raise Rejection(f"{path}: {INVALID}", "signature")
-        if seal.words != _short(block.get("thinking", "")):
+        if signed.words != _short(block.get("thinking", "")):
             if any(later.role == "assistant" for later in self._request.messages[i + 1 :]):
                 raise Rejection(f"{path}: {INVALID}", "signature")
             raise Rejection(
@@ -91,21 +119,27 @@ class Binding:
                 "signature",
             )
         controls = self._request.setting("thinking").get("block_binding") or {}
-        if seal.model != self._model:
+        behavior = controls.get("prefix_mismatch_behavior")
+        if signed.account not in (self._account, NO_ACCOUNT):
+            self.dropped[path] = "organization_binding_mismatch"
+        elif signed.model != self._model:
             self.dropped[path] = "model_binding_mismatch"
-        elif self._fits(seal) or not self._request.model.binds_thinking:
-            self._thoughts.append(seal.identity)
-        elif controls.get("prefix_mismatch_behavior") == "drop_block":
+        elif self._fits(signed) or not self._request.model.binds_thinking:
+            self._thoughts.append(signed.identity)
+        elif behavior == "drop_block":
             self.dropped[path] = "prefix_binding_mismatch"
+        elif behavior is None and self._request.rules.mismatched_thinking == "allow":
+            self.allowed.append(path)
+            self._thoughts.append(signed.identity)
         else:
             raise Rejection(f"{path}: {INVALID} {BOUND_ELSEWHERE}", "binding")
 
-    def _fits(self, seal: Seal) -> bool:
+    def _fits(self, signed: Signed) -> bool:
         # The oldest thinking may be gone, but none may be missing from the middle or have come back.
         return (
-            seal.context == self._context.digest()[:FIELD]
-            and self._thoughts[-1:] in ([], [seal.previous])
-            and len(self._thoughts) <= int.from_bytes(seal.depth)
+            signed.context == self._context.digest()[:FIELD]
+            and self._thoughts[-1:] in ([], [signed.previous])
+            and len(self._thoughts) <= signed.depth
         )
 
     def sign(self, block: Json, identity: bytes) -> Json:
@@ -114,13 +148,14 @@ class Binding:
             if block["type"] != "text" or block["text"].strip():
                 self._absorb("assistant", Block.read(block))
             return block
-        seal = Seal(
+        signed = Signed(
             identity=identity,
             model=self._model,
             words=_short(block.get("thinking", "")),
             context=self._context.digest()[:FIELD],
             previous=self._thoughts[-1] if self._thoughts else bytes(FIELD),
-            depth=len(self._thoughts).to_bytes(FIELD),
+            account=self._account,
+            depth=len(self._thoughts),
         )
         self._thoughts.append(identity)
-        return block | {_signature_field(block): seal.signature()}
+        return block | {_signature_field(block): signed.signature()}

@@ -46,6 +46,11 @@ class Block:
     images: tuple[Image, ...]
     references: tuple[str, ...]  # tools whose definitions are expanded here
 
+    @property
+    def is_summary(self) -> bool:
+        """A compaction block without content is a failed compaction, and replaces nothing."""
+        return self.type == "compaction" and self.data.get("content") is not None
+
     @classmethod
     def read(cls, data: Json, kind: str | None = None) -> "Block":
         kind = kind or data["type"]

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from .rendering import Segment
 
-LOOKBACK = 20
 HOUR = 3600
 LIFETIMES = {"5m": 300, "1h": HOUR}
 
@@ -32,7 +31,8 @@ class Lookup:
 
 
 class Cache:
-    def __init__(self) -> None:
+    def __init__(self, lookback: int) -> None:
+        self._lookback = lookback
         self._entries: dict[bytes, Entry] = {}
 
     def _live(self, segment: Segment, now: float) -> Entry | None:
@@ -49,14 +49,14 @@ class Cache:
 
     def _look_back(self, segments: list[Segment], marker: int, now: float) -> int:
         for index in range(marker, -1, -1):
-            if segments[marker].position - segments[index].position >= LOOKBACK:
+            if segments[marker].position - segments[index].position >= self._lookback:
                 break
             if self._live(segments[index], now):
                 return index
         return -1
 
-    def store(self, segments: list[Segment], lookup: Lookup, started: float) -> None:
-        for segment in segments[: lookup.hit + 1]:
+    def store(self, segments: list[Segment], lookup: Lookup, started: float, *, renew: bool) -> None:
+        for segment in segments[: lookup.hit + 1] if renew else ():
             if entry := self._live(segment, started):
                 entry.used = max(entry.used, started)
         for index, lifetime in lookup.markers.items():

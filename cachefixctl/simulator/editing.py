@@ -1,54 +1,85 @@
-"""What the server hides from the model before it renders a request."""
+"""What the server hides from the model before it renders a request, and what it reports of that."""
 
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
-from .blocks import THINKING, Block
+from .blocks import THINKING, Block, Json
+from .features import ignored_paths
 from .request import Request
 
 CLEAR_THINKING = "clear_thinking_20251015"
+CLEAR_RESULTS = "clear_tool_uses_20250919"
+COMPACT = "compact_20260112"
 CLEARED_RESULT = "[Tool result cleared]"
 
 
-def edit(request: Request, dropped: dict[str, str]) -> dict[str, Block | None]:
-    """The blocks to replace, or with None to leave out, by path."""
-    edits: dict[str, Block | None] = dict.fromkeys(dropped)
-    rules = request.setting("context_management").get("edits", [])
-    if request.model.forgets_old_thinking and not any(rule["type"] == CLEAR_THINKING for rule in rules):
-        edits |= _clear_thinking(request, keep=0)
-    for rule in rules:
-        if rule["type"] == CLEAR_THINKING and rule.get("keep") not in ("all", {"type": "all"}):
-            edits |= _clear_thinking(request, keep=rule.get("keep", {}).get("value", 1))
-        elif rule["type"] == "clear_tool_uses_20250919":
-            edits |= _clear_results(request, rule)
-    summaries = [index for index, (_, _, block) in enumerate(request.content) if block.type == "compaction"]
-    if summaries:
-        edits |= {path: None for path, _, _ in request.content[: summaries[-1]]}
+@dataclass
+class Edits:
+    blocks: dict[str, Block | None]  # by path: the replacement, or None to leave the block out
+    applied: list[Json] = field(default_factory=list)  # for `context_management.applied_edits`
+
+    def apply(self, request: Request, kind: str, changes: Mapping[str, Block | None], **counts: int) -> None:
+        if not changes:
+            return
+        before = sum(block.text_tokens for path, _, block in request.content if path in changes)
+        after = sum(block.text_tokens for block in changes.values() if block)
+        self.applied.append({"type": kind, **counts, "cleared_input_tokens": max(0, before - after)})
+        self.blocks |= changes
+
+
+def edit(request: Request, dropped: Mapping[str, str]) -> Edits:
+    summarised = [path for path, _, _ in request.content[: request.summarised]]
+    edits = Edits(dict.fromkeys([*dropped, *summarised, *ignored_paths(request)]))
+    strategies = {each["type"]: each for each in request.context_edits}
+    if thinking := strategies.get(CLEAR_THINKING):
+        if thinking.get("keep") not in ("all", {"type": "all"}):
+            turns = _old_thinking(request, keep=thinking.get("keep", {}).get("value", 1))
+            cleared = {path: None for turn in turns for path in turn}
+            edits.apply(request, CLEAR_THINKING, cleared, cleared_thinking_turns=len(turns))
+    elif request.model.forgets_old_thinking:
+        edits.blocks |= {path: None for turn in _old_thinking(request, keep=0) for path in turn}
+    if strategy := strategies.get(CLEAR_RESULTS):
+        results = _old_results(request, strategy)
+        edits.apply(request, CLEAR_RESULTS, results, cleared_tool_uses=len(results))
     return edits
 
 
-def _clear_thinking(request: Request, *, keep: int) -> dict[str, None]:
-    """Keep the running turn's thinking, and that of `keep` finished turns."""
+def compaction_due(request: Request, tokens: int) -> Json | None:
+    """The request's compaction strategy, if a prompt of this size sets it off."""
+    strategy = next((each for each in request.context_edits if each["type"] == COMPACT), None)
+    return strategy if strategy and tokens > compaction_trigger(strategy) else None
+
+
+def compaction_trigger(strategy: Json) -> int:
+    return int((strategy.get("trigger") or {}).get("value", 150_000))
+
+
+def _old_thinking(request: Request, *, keep: int) -> list[list[str]]:
+    """The paths of thinking blocks by turn, without the running turn and the last `keep` finished ones."""
     turns: list[list[str]] = [[]]
-    for path, message, block in request.content:
+    for path, message, block in request.content[request.summarised :]:
         if block.type in THINKING:
             turns[-1].append(path)
         elif message.role == "user" and message.blocks[0].type != "tool_result" and turns[-1]:
             turns.append([])
-    return {path: None for turn in turns[: -1 - keep] for path in turn}
+    return turns[: -1 - keep]
 
 
-def _clear_results(request: Request, rule: dict[str, Any]) -> dict[str, Block]:
-    blocks = [block for _, _, block in request.content]
+def _old_results(request: Request, strategy: Json) -> dict[str, Block]:
+    content = request.content[request.summarised :]
+    blocks = [block for _, _, block in content]
     names = {block.data["id"]: block.data["name"] for block in blocks if block.type == "tool_use"}
-    trigger = rule.get("trigger") or {"type": "input_tokens", "value": 100_000}
+    trigger = strategy.get("trigger") or {"type": "input_tokens", "value": 100_000}
     tokens = sum(block.text_tokens for block in [*request.loaded_tools, *request.system, *blocks])
     if (tokens if trigger["type"] == "input_tokens" else len(names)) <= trigger["value"]:
         return {}
+    excluded = strategy.get("exclude_tools") or ()
     results = [
         (path, block)
-        for path, _, block in request.content
-        if block.type == "tool_result"
-        and names[block.data["tool_use_id"]] not in (rule.get("exclude_tools") or ())
+        for path, _, block in content
+        if block.type == "tool_result" and names.get(block.data["tool_use_id"]) not in excluded
     ]
-    old = results[: max(0, len(results) - rule.get("keep", {}).get("value", 3))]
+    old = results[: max(0, len(results) - strategy.get("keep", {}).get("value", 3))]
+    if sum(block.text_tokens for _, block in old) < (strategy.get("clear_at_least") or {}).get("value", 0):
+        return {}
     return {path: Block.read(block.data | {"content": CLEARED_RESULT}) for path, block in old}

@@ -8,8 +8,8 @@ from cachefixd.api.usage import Usage
 
 from .blocks import Json
 from .rejection import Kind
-from .rendering import render
 from .request import Parser
+from .rules import DOCUMENTED, Rules
 from .view import View
 
 
@@ -19,6 +19,7 @@ class Exchange:
     body: bytes = field(repr=False)
     headers: dict[str, str] = field(repr=False)  # names in lower case
     started: float
+    rules: Rules = field(default=DOCUMENTED, repr=False)
     status: int = 200
     response: Json = field(default_factory=dict, repr=False)  # the message, count or error
     response_headers: dict[str, str] = field(default_factory=dict, repr=False)
@@ -41,8 +42,7 @@ class Exchange:
 
     @property
     def view(self) -> View:
-        request = Parser().parse(self.body, self.headers)
-        return View.of(request, render(request, self.dropped_thinking))
+        return View.of(Parser(self.rules).parse(self.body, self.headers), self.dropped_thinking)
 
 
 @dataclass(frozen=True)
@@ -64,14 +64,19 @@ class Bill:
 
         prices = Prices()
         served = [each for each in exchanges if each.response.get("type") == "message"]
-        costs = [prices.cost(each.response["model"], each.usage) for each in served]
+        passes = [
+            (each.response["model"], usage)
+            for each in served
+            for usage in (each.usage, *(extra for _, extra in each.usage.extras))
+        ]
+        costs = [prices.cost(model, usage) for model, usage in passes]
         return cls(
-            input=sum(each.usage.input for each in served),
-            output=sum(each.usage.output for each in served),
-            cache_read=sum(each.usage.cache_read for each in served),
-            cache_write=sum(each.usage.cache_write for each in served),
-            cache_write_5m=sum(each.usage.cache_write_5m for each in served),
-            cache_write_1h=sum(each.usage.cache_write_1h for each in served),
+            input=sum(usage.input for _, usage in passes),
+            output=sum(usage.output for _, usage in passes),
+            cache_read=sum(usage.cache_read for _, usage in passes),
+            cache_write=sum(usage.cache_write for _, usage in passes),
+            cache_write_5m=sum(usage.cache_write_5m for _, usage in passes),
+            cache_write_1h=sum(usage.cache_write_1h for _, usage in passes),
             rewritten_tokens=sum(each.rewritten_tokens for each in served),
             rewritten_bytes=sum(each.rewritten_bytes for each in served),
             dollars=sum(cost for cost in costs if cost is not None),

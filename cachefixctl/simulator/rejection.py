@@ -8,7 +8,8 @@ STATUS: dict[Kind, int] = {"size": 413, "authentication": 401, "not-found": 404}
 
 
 class Rejection(Exception):
-    def __init__(self, message: str, kind: Kind = "validation") -> None:
+    def __init__(self, message: str, kind: Kind = "validation", error_code: str | None = None) -> None:
         super().__init__(message)
         self.kind = kind
+        self.error_code = error_code
         self.status = STATUS.get(kind, 400)

@@ -4,10 +4,13 @@ import hashlib
 from dataclasses import dataclass
 
 from .blocks import THINKING, Block, Json, encode
-from .editing import edit
+from .editing import Edits
+from .features import present
 from .request import Request
+from .rules import Feature
 
 RUNS = ("tool_use", "tool_result")
+MARKERS: dict[str, Feature] = {"tools": "tool-marker", "prompt": "system-marker"}
 
 
 @dataclass(slots=True)
@@ -36,7 +39,9 @@ class _Renderer:
         self._key.update(encode(settings, sort_keys=True))
 
     def add(self, role: str, block: Block, *, visible: bool = True) -> None:
-        self._position += block.type not in RUNS or block.type != self._previous_type
+        rules = self._request.rules
+        in_run = rules.runs_are_one_position and block.type in RUNS and block.type == self._previous_type
+        self._position += not in_run
         self._previous_type = block.type
         for part in (block, *self._request.expansions(block)) if visible else ():
             self._key.update(role.encode() + part.cached_as)
@@ -49,7 +54,7 @@ class _Renderer:
                 role,
                 block,
                 visible,
-                block.marker,
+                None if MARKERS.get(role, "message-marker") in rules.ignored else block.marker,
                 self._position,
                 self._key.digest(),
                 self._tokens,
@@ -58,12 +63,26 @@ class _Renderer:
         )
 
 
-def render(request: Request, dropped: dict[str, str]) -> list[Segment]:
-    edits = edit(request, dropped)
-    blocks = [block for _, _, block in request.content]
+def message_settings(request: Request) -> list[object]:
+    """The parameters that the cached messages depend on."""
+    return [
+        request.setting("tool_choice") or {"type": "auto"},
+        request.setting("thinking").get("type"),
+        request.setting("thinking").get("budget_tokens"),
+        request.setting("output_config").get("effort") or request.model.default_effort,
+    ]
+
+
+def render(request: Request, edits: Edits) -> list[Segment]:
+    rules = request.rules
+    blocks = [block for _, _, block in request.content[request.summarised :]]
     prompt = _Renderer(request)
 
-    prompt.mix(request.model.name)
+    prompt.mix(request.account, request.model.name, present(request, rules.uncached))
+    if rules.betas_affect_cache:
+        prompt.mix(sorted(request.betas))
+    if rules.deferred_tools_affect_cache:
+        prompt.mix(list(request.deferred_tools))
     for tool in request.loaded_tools:
         prompt.add("tools", tool)
 
@@ -72,23 +91,17 @@ def render(request: Request, dropped: dict[str, str]) -> list[Segment]:
     for block in request.system:
         prompt.add("prompt", block)
 
-    prompt.mix(
-        request.setting("tool_choice") or {"type": "auto"},
-        any(block.images for block in blocks),
-        request.setting("thinking").get("type"),
-        request.setting("thinking").get("budget_tokens"),
-        request.setting("output_config").get("effort") or request.model.default_effort,
-    )
+    prompt.mix(any(block.images for block in blocks), *message_settings(request))
     last_user = max((i for i, m in enumerate(request.messages) if m.role == "user"), default=0)
-    for i, message in enumerate(request.messages):
+    for i, message in enumerate(request.messages[request.first_read :], request.first_read):
         if settings := message.data.get("output_config"):
             prompt.mix(settings)
         cleared = i < last_user and message.data.get("clear_at") == "next_user_message"
         for j, block in enumerate(message.blocks):
-            if edited := edits.get(f"messages.{i}.content.{j}", block) if edits else block:
+            if edited := edits.blocks.get(f"messages.{i}.content.{j}", block) if edits.blocks else block:
                 prompt.add(message.role, edited, visible=not cleared)
 
-    if automatic := request.setting("cache_control"):
+    if (automatic := request.setting("cache_control")) and "top-level-marker" not in rules.ignored:
         for segment in reversed(prompt.segments):
             if segment.block.type not in THINKING:
                 segment.marker = segment.marker or automatic

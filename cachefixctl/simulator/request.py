@@ -1,6 +1,7 @@
 """A request body, parsed."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,8 +12,11 @@ import msgspec
 from .blocks import Block, Json, as_blocks, encode
 from .models import Model
 from .rejection import Rejection
+from .rules import DOCUMENTED, Rules
 
 BILLING_HEADER = "x-anthropic-billing-header:"
+SUBSCRIPTION_TOKEN = "sk-ant-oat"
+_ACCOUNT_UUID = re.compile(r'"account_uuid":\s*"([^"]*)"')
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +75,9 @@ def _split(body: bytes) -> tuple[Json, bytes, list[bytes]]:
 class Parser:
     """Remembers the messages that it has read, since each request repeats the last one's."""
 
-    def __init__(self) -> None:
+    def __init__(self, rules: Rules = DOCUMENTED, accounts: Mapping[str, str] | None = None) -> None:
+        self._rules = rules
+        self._accounts = accounts or {}
         self._message: Callable[[bytes], Message] = lru_cache(maxsize=8192)(_read_message)
         self._tools: Callable[[bytes], tuple[Block, ...]] = lru_cache(maxsize=64)(_read_tools)
 
@@ -88,7 +94,24 @@ class Parser:
         if system and system[0].data["text"].startswith(BILLING_HEADER):
             del system[0]
         model = Model.named(parameters["model"])
-        return Request(body, headers, parameters, model, self._tools(tools), system, messages)
+        account = self._account(headers, parameters)
+        return Request(
+            body, headers, parameters, model, self._tools(tools), system, messages, account, self._rules
+        )
+
+    def _account(self, headers: Mapping[str, str], parameters: Json) -> str:
+        credential = headers.get("x-api-key") or bearer_token(headers)
+        if credential in self._accounts:
+            return self._accounts[credential]
+        if not credential.startswith(SUBSCRIPTION_TOKEN):
+            return credential
+        # A subscription's token is refreshed, so its account is the one that Claude Code names.
+        named = _ACCOUNT_UUID.search(str((parameters.get("metadata") or {}).get("user_id")))
+        return f"subscription {named[1] if named else ''}"
+
+
+def bearer_token(headers: Mapping[str, str]) -> str:
+    return headers.get("authorization", "").removeprefix("Bearer ")
 
 
 @dataclass
@@ -102,6 +125,8 @@ class Request:
     tools: tuple[Block, ...]
     system: list[Block]
     messages: list[Message]
+    account: str  # empty without a credential
+    rules: Rules
 
     @cached_property
     def betas(self) -> set[str]:
@@ -123,6 +148,20 @@ class Request:
             for i, message in enumerate(self.messages)
             for j, block in enumerate(message.blocks)
         ]
+
+    @cached_property
+    def summarised(self) -> int:
+        """How many of the blocks in `content` come before the last compaction, and are ignored."""
+        return max((i for i, (_, _, block) in enumerate(self.content) if block.is_summary), default=0)
+
+    @property
+    def first_read(self) -> int:
+        """The index of the message that holds the last compaction, or 0."""
+        return int(self.content[self.summarised][0].split(".")[1]) if self.summarised else 0
+
+    @property
+    def context_edits(self) -> list[Json]:
+        return list(self.setting("context_management").get("edits", []))
 
     def setting(self, name: str) -> Json:
         return self.parameters.get(name) or {}

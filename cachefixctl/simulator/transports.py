@@ -51,13 +51,15 @@ def assemble(stream: bytes) -> Json:
             case "content_block_delta":
                 block = message["content"][event["index"]]
                 for field in event["delta"].keys() - {"type"}:
-                    block[field] = block.get(field, "") + event["delta"][field]
+                    block[field] = (block.get(field) or "") + event["delta"][field]
             case "content_block_stop":
                 block = message["content"][event["index"]]
                 if arguments := block.pop("partial_json", None):
                     block["input"] = json.loads(arguments)
             case "message_delta":
                 message |= event["delta"] | {"usage": message["usage"] | event["usage"]}
+                if "context_management" in event:
+                    message["context_management"] = event["context_management"]
             case "message_stop":
                 return message
     raise ConnectionError("The stream ended before the message did")

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from . import betas
 from .blocks import THINKING, TOOL_CHANGES, Block, Json, check_marker
-from .editing import CLEAR_THINKING
+from .editing import CLEAR_THINKING, COMPACT, compaction_trigger
+from .features import present
 from .images import ImageLimits, check_images
 from .rejection import Rejection
 from .request import Message, Request
@@ -12,9 +13,9 @@ from .request import Message, Request
 MAX_MESSAGES = 100_000
 MAX_MARKERS = 4
 FIELD_BETAS = {
-    "context_management": betas.CONTEXT_MANAGEMENT,
-    "compaction": betas.COMPACTION,
-    "thread": betas.THREADS,
+    "context_management": (betas.CONTEXT_MANAGEMENT, betas.THRESHOLD_COMPACTION),
+    "compaction": (betas.COMPACTION,),
+    "thread": (betas.THREADS,),
 }
 ONLY_IN = {"tool_result": "user"} | dict.fromkeys(TOOL_CHANGES, "system")
 ONLY_IN |= dict.fromkeys(("tool_use", *THINKING), "assistant")
@@ -51,6 +52,8 @@ def validate(request: Request, limits: ImageLimits) -> None:
     _check_tool_calls(turns)
     _check_tools(request)
     _check_markers(request)
+    if refused := present(request, request.rules.refused):
+        raise Rejection(f"{refused[0]} is not supported")
     images = [(path, image) for path, _, block in request.content for image in block.images]
     check_images(images, request.model, limits)
 
@@ -64,9 +67,9 @@ def _check_parameters(request: Request) -> None:
     given = request.parameters
     if unknown := ", ".join(f"`{name}`" for name in sorted(request.betas - betas.KNOWN)):
         raise Rejection(f"Unexpected value(s) {unknown} for the `anthropic-beta` header.")
-    for field, beta in FIELD_BETAS.items():
+    for field, any_of in FIELD_BETAS.items():
         if given.get(field) is not None:
-            _require(request, field, beta)
+            _require(request, field, *any_of)
     if "block_binding" in request.setting("thinking"):
         _require(request, "thinking.block_binding", betas.BINDING_CONTROLS)
         if request.setting("thinking")["type"] != "adaptive":
@@ -77,7 +80,12 @@ def _check_parameters(request: Request) -> None:
         raise Rejection("thread_not_found: the simulator keeps no threads", "not-found")
     if given.get("compaction") and given.get("context_management"):
         raise Rejection("compaction: cannot be combined with context_management")
-    edits = [edit["type"] for edit in request.setting("context_management").get("edits", [])]
+    least = request.rules.min_compaction_trigger
+    if any(edit["type"] == COMPACT and compaction_trigger(edit) < least for edit in request.context_edits):
+        raise Rejection(f"context_management: the compaction trigger must be at least {least} tokens")
+    if not isinstance(request.setting("diagnostics").get("previous_message_id"), str | None):
+        raise Rejection("diagnostics.previous_message_id: Input should be a valid string")
+    edits = [edit["type"] for edit in request.context_edits]
     if CLEAR_THINKING in edits[1:]:
         raise Rejection(f"context_management: `{CLEAR_THINKING}` must be the first edit")
     sampling = given.keys() & {"temperature", "top_p", "top_k"}
@@ -100,8 +108,8 @@ def check_answerable(request: Request) -> None:
         "a forced tool_choice": request.setting("tool_choice").get("type") in ("any", "tool"),
         "compaction": given.get("compaction"),
     }
-    for name, present in conflicts.items():
-        if present and given["max_tokens"] == 0:
+    for name, conflicts_with_ping in conflicts.items():
+        if conflicts_with_ping and given["max_tokens"] == 0:
             raise Rejection(f"max_tokens: 0 cannot be combined with {name}")
 
 
@@ -187,7 +195,7 @@ def _ends_with(turn: Turn, *suffixes: str) -> bool:
 def _check_tool_calls(turns: list[Turn]) -> None:
     seen: set[str] = set()
     calls: list[str] = []
-    server_call_pending = False
+    only_results = False
     for turn in [*turns, Turn(turns[-1].index + 1, "user", [])]:
         path = f"messages.{turn.index}"
         results = turn.ids("tool_result", "tool_use_id")
@@ -203,38 +211,53 @@ def _check_tool_calls(turns: list[Turn]) -> None:
                     f"messages.{turn.index - 1}: `tool_use` ids were found without `tool_result` blocks "
                     f"immediately after: {missing}"
                 )
-            if server_call_pending and len(turn.blocks) > len(results):
+            if only_results and len(turn.blocks) > len(results):
                 raise Rejection(f"{path}: only `tool_result` blocks may follow a pending server tool call")
         calls = turn.ids("tool_use", "id")
         for call in calls:
             if call in seen:
                 raise Rejection(f"{path}: `tool_use` ids must be unique")
             seen.add(call)
-        if server_calls := turn.ids("server_tool_use", "id"):
-            answered = {block.data.get("tool_use_id") for block in turn.blocks}
-            server_call_pending = not answered.issuperset(server_calls)
-        else:
-            server_call_pending = False
+        answered = {block.data.get("tool_use_id") for block in turn.blocks}
+        pending = not answered.issuperset(turn.ids("server_tool_use", "id") + turn.ids("mcp_tool_use", "id"))
+        only_results = pending or any(map(_called_by_code, turn.blocks))
+
+
+def _called_by_code(block: Block) -> bool:
+    return block.type == "tool_use" and (block.data.get("caller") or {}).get("type", "direct") != "direct"
 
 
 def _check_tools(request: Request) -> None:
     names = [tool.data["name"] for tool in request.tools if tool.data.get("type") != "mcp_toolset"]
-    known = set(names)
-    if len(known) < len(names):
+    if len(set(names)) < len(names):
         raise Rejection("tools: Tool names must be unique.")
     if request.tools and not request.loaded_tools:
         raise Rejection("At least one tool must have defer_loading=false. All tools cannot be deferred.")
-    for path, _, block in request.content:
-        wanted = block.references
-        if block.type in TOOL_CHANGES:
-            tool = block.data["tool"]
-            if tool["type"] == "tool_definition":
-                known.add(tool["definition"]["name"])
-            elif tool["type"] == "tool_reference":
-                wanted = (tool["name"],)
-        for name in wanted:
-            if name not in known:
-                raise Rejection(f"{path}: Tool reference '{name}' not found in available tools")
+    kinds = {tool.data.get("name"): _tool_kind(tool.data) for tool in request.tools}
+    available = {tool.data.get("name") for tool in request.loaded_tools}
+    for path, _, block in request.content[request.summarised :]:
+        changes = block.type in TOOL_CHANGES
+        names = list(block.references)
+        if changes and (definition := block.data["tool"].get("definition")):
+            name, kind = definition["name"], _tool_kind(definition)
+            if name in available and kinds[name] != kind:
+                message = f"{path}: a tool of another kind is already named '{name}'"
+                raise Rejection(message, error_code="tool_name_conflict")
+            kinds[name], names = kind, [name]
+        elif changes and block.data["tool"]["type"] == "tool_reference":
+            names = [block.data["tool"]["name"]]
+        for name in names:
+            if name not in kinds:
+                message = f"{path}: Tool reference '{name}' not found in available tools"
+                raise Rejection(message, error_code="tool_reference_unresolved" if changes else None)
+            (available.discard if block.type == "tool_removal" else available.add)(name)
+        if changes and len(available) > request.rules.max_available_tools:
+            message = f"{path}: at most {request.rules.max_available_tools} tools may be available"
+            raise Rejection(message, error_code="available_tools_limit_exceeded")
+
+
+def _tool_kind(definition: Json) -> str:
+    return definition.get("type") or "custom"
 
 
 def _check_markers(request: Request) -> None:

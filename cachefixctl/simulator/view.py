@@ -1,9 +1,11 @@
 """What the model reads and which tools it may call."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from .blocks import Json, as_blocks, encode
-from .rendering import Segment
+from .editing import edit
+from .rendering import render
 from .request import Request
 
 
@@ -18,7 +20,9 @@ class View:
         return "\n".join(text for _, text in self.parts)
 
     @classmethod
-    def of(cls, request: Request, segments: list[Segment]) -> "View":
+    def of(cls, request: Request, dropped: Mapping[str, str] | None = None) -> "View":
+        """`dropped` names the thinking that failed its check. A script may call this to play a model."""
+        segments = render(request, edit(request, dropped or {}))
         known = {tool.data.get("name"): _unmarked(tool.data) for tool in request.tools}
         tools: dict[str, Json] = {}
         parts: list[tuple[str, str]] = []

@@ -22,9 +22,11 @@ ERROR_TYPES = {
 }
 
 
-def error(status: int, message: str, request_id: str) -> Json:
-    details = {"type": ERROR_TYPES.get(status, "api_error"), "message": message}
-    return {"type": "error", "error": details, "request_id": request_id}
+def error(status: int, message: str, request_id: str, error_code: str | None = None) -> Json:
+    fields: Json = {"type": ERROR_TYPES.get(status, "api_error"), "message": message}
+    if error_code:
+        fields["details"] = {"error_code": error_code}
+    return {"type": "error", "error": fields, "request_id": request_id}
 
 
 def message(id: str, request: Request, content: list[Json], stop_reason: str | None, usage: Usage) -> Json:
@@ -37,19 +39,32 @@ def message(id: str, request: Request, content: list[Json], stop_reason: str | N
         "content": content,
         "stop_reason": stop_reason or ("tool_use" if calls_tool else "end_turn"),
         "stop_sequence": None,
-        "usage": {
-            "input_tokens": usage.input,
-            "cache_creation_input_tokens": usage.cache_write,
-            "cache_read_input_tokens": usage.cache_read,
-            "cache_creation": {
-                "ephemeral_5m_input_tokens": usage.cache_write_5m,
-                "ephemeral_1h_input_tokens": usage.cache_write_1h,
-            },
-            "output_tokens": usage.output,
-            "service_tier": usage.service_tier,
-            "speed": usage.speed,
-            "inference_geo": usage.inference_geo,
+        "usage": _usage(usage),
+    }
+
+
+def _usage(usage: Usage) -> Json:
+    fields = _counts(usage)
+    if usage.extras:
+        compactions = [{"type": "compaction", **_counts(extra)} for _, extra in usage.extras]
+        fields["iterations"] = [*compactions, {"type": "message", **_counts(usage)}]
+    return fields | {
+        "service_tier": usage.service_tier,
+        "speed": usage.speed,
+        "inference_geo": usage.inference_geo,
+    }
+
+
+def _counts(usage: Usage) -> Json:
+    return {
+        "input_tokens": usage.input,
+        "cache_creation_input_tokens": usage.cache_write,
+        "cache_read_input_tokens": usage.cache_read,
+        "cache_creation": {
+            "ephemeral_5m_input_tokens": usage.cache_write_5m,
+            "ephemeral_1h_input_tokens": usage.cache_write_1h,
         },
+        "output_tokens": usage.output,
     }
 
 
@@ -60,8 +75,12 @@ def events(response: Json) -> Iterator[bytes]:
 
 def _message_events(message: Json) -> Iterator[Json]:
     usage = message["usage"]
-    opening = {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
-    yield {"type": "message_start", "message": message | opening}
+    so_far = {key: value for key, value in usage.items() if key != "iterations"} | {"output_tokens": 1}
+    opening = {"content": [], "stop_reason": None, "usage": so_far}
+    # What the server edited is told only at the end, and so are the iterations.
+    closing = {key: value for key, value in message.items() if key == "context_management"}
+    start = {key: value for key, value in message.items() if key not in closing}
+    yield {"type": "message_start", "message": start | opening}
     yield {"type": "ping"}
     for index, block in enumerate(message["content"]):
         empty, deltas = _in_pieces(block)
@@ -72,7 +91,8 @@ def _message_events(message: Json) -> Iterator[Json]:
     yield {
         "type": "message_delta",
         "delta": {"stop_reason": message["stop_reason"], "stop_sequence": None},
-        "usage": {key: count for key, count in usage.items() if key.endswith("_tokens")},
+        "usage": {key: count for key, count in usage.items() if key.endswith(("_tokens", "iterations"))},
+        **closing,
     }
     yield {"type": "message_stop"}
 
@@ -85,6 +105,8 @@ def _in_pieces(block: Json) -> tuple[Json, list[Json]]:
             signed = {"type": "signature_delta", "signature": block["signature"]}
             words = _deltas("thinking_delta", "thinking", block["thinking"])
             return {"thinking": "", "signature": ""}, [*words, signed]
+        case "compaction":
+            return {"content": None}, [{"type": "compaction_delta", "content": block["content"]}]
         case "tool_use" | "server_tool_use":
             return {"input": {}}, _deltas("input_json_delta", "partial_json", encode(block["input"]).decode())
     return {}, []

@@ -68,6 +68,8 @@ class Binding:
         self._account = _short(request.account)[:8] if request.account else NO_ACCOUNT
         self._restart()
         for i, message in enumerate(request.messages[request.first_read :], request.first_read):
+            if request.rules.spelling_is_bound and isinstance(message.data.get("content"), str):
+                self._context.update(b"string")
             if message.role == "system":
                 settings = {key: message.data.get(key) for key in ("output_config", "clear_at")}
                 if settings["output_config"] or settings["clear_at"] == "next_user_message":
@@ -100,8 +102,6 @@ class Binding:
         if block.is_summary:
             self._restart()
         self._context.update(role.encode() + block.bound_as)
-        if block.marker and self._request.rules.markers_are_bound:
-            self._context.update(encode(block.marker))
         for definition in self._request.expansions(block):
             self._context.update(definition.bound_as)
 

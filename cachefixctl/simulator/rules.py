@@ -43,7 +43,7 @@ class Rules:
     # Thinking. What happens to a block whose history has changed, on a model that checks:
     mismatched_thinking: Literal["refuse", "allow"] = "refuse"
     count_tokens_checks_thinking: bool = True
-    markers_are_bound: bool = False
+    spelling_is_bound: bool = False  # whether a message's content is a string or a list
     betas_are_bound: bool = False
 
     # Limits.

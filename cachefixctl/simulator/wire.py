@@ -76,7 +76,7 @@ def events(response: Json) -> Iterator[bytes]:
 def _message_events(message: Json) -> Iterator[Json]:
     usage = message["usage"]
     so_far = {key: value for key, value in usage.items() if key != "iterations"} | {"output_tokens": 1}
-    opening = {"content": [], "stop_reason": None, "usage": so_far}
+    opening: Json = {"content": [], "stop_reason": None, "usage": so_far}
     # What the server edited is told only at the end, and so are the iterations.
     closing = {key: value for key, value in message.items() if key == "context_management"}
     start = {key: value for key, value in message.items() if key not in closing}

@@ -52,13 +52,15 @@ class Extension(Generic[OptionsT]):
     summary: ClassVar[str]
     options_type: ClassVar[type[EnabledByDefault]]
     variables: ClassVar[tuple[Variable, ...]] = ()  # where two set one option, the later wins
-    counter_names: ClassVar[tuple[str, ...]] = ()
+    counter_names: ClassVar[tuple[str, ...]] = ()  # totals, which only grow; each also has "failures"
+    gauge_names: ClassVar[tuple[str, ...]] = ()  # readings, of which only the latest counts
     after_disabling: ClassVar[str] = ""  # what `cachefixctl disable` should tell the user
 
     def __init__(self, options: OptionsT, context: ExtensionContext) -> None:
         self.options = options  # replaced on reload, so read it at each use
         self.context = context
         self.counters: Counter[str] = Counter(dict.fromkeys(self.counter_names, 0))
+        self.gauges = dict.fromkeys(self.gauge_names, 0)
         self.actions = 0  # times that it had something to do
         self.failure: str | None = None
 

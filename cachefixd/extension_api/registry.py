@@ -31,7 +31,8 @@ class ExtensionRegistry:
                 summary=each.summary,
                 state=each.state,
                 failure=each.failure,
-                counters=dict(each.counters),
+                counters={**each.counters, **each.gauges},
+                gauges=each.gauge_names,
             )
             for each in self.extensions.values()
         ]

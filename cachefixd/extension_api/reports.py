@@ -15,3 +15,4 @@ class ExtensionReport(msgspec.Struct, kw_only=True):
     state: State
     failure: str | None
     counters: dict[str, int]
+    gauges: tuple[str, ...] = ()  # those of `counters` that are readings, and not totals

@@ -1,4 +1,4 @@
-"""Which requests are served at all. Any web page can reach loopback, directly or by rebinding a name."""
+"""Which requests are served at all. Any web page can reach loopback, directly or by DNS rebinding."""
 
 import ipaddress
 import socket
@@ -13,7 +13,7 @@ LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 
 
 def admit(target: bytes, headers: Headers, sock: socket.socket, settings: ProxySettings) -> None:
-    """Raise `Refusal` unless a program meant the request for us."""
+    """Raise `Refusal` for a request from a web page, or for another host."""
     if not target.startswith(b"/"):
         raise Refusal("this is not a forward proxy; give its address in ANTHROPIC_BASE_URL", 501)
     # A browser sends no Origin for an image or a link, but does say that another site asked.

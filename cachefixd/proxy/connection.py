@@ -1,4 +1,4 @@
-"""One client's connection: its requests in turn, each answered whatever the handler does."""
+"""One client's connection: its requests one after another, each answered even if the handler fails."""
 
 import logging
 from collections.abc import Callable
@@ -8,6 +8,7 @@ import h11
 import trio
 
 from cachefixd.proxy.admission import admit
+from cachefixd.proxy.body_memory import BodyMemory
 from cachefixd.proxy.incoming import Incoming
 from cachefixd.proxy.messages import Handler, Request, UpstreamError
 from cachefixd.proxy.outgoing import ClientGone, Outgoing, log_fault
@@ -21,12 +22,18 @@ log = logging.getLogger(__name__)
 
 class Connection:
     def __init__(
-        self, wire: SocketStream, handler: Handler, settings: Callable[[], ProxySettings], counters: Counters
+        self,
+        stream: SocketStream,
+        handler: Handler,
+        settings: Callable[[], ProxySettings],
+        counters: Counters,
+        memory: BodyMemory,
     ) -> None:
-        self.wire = wire
-        self.exchange: trio.Event | None = None
-        """Present from a request's first byte, and set when its handler has finished."""
-        self._incoming = Incoming(wire)
+        self.stream = stream
+        self.request_done: trio.Event | None = None
+        """Exists from a request's first byte, and is set when its handler has finished."""
+        self._incoming = Incoming(stream, memory)
+        self._memory = memory
         self._handler = handler
         self._settings = settings
         self._counters = counters
@@ -47,35 +54,36 @@ class Connection:
             self._counters.internal_errors += 1
             log_fault("serving a connection", error)
         finally:
-            self.wire.close()
+            self.stream.close()
 
     async def _serve_next(self) -> bool:
         """Serve one request, and say whether the connection can carry another."""
         await self._incoming.wait_for_request()
-        self.exchange = trio.Event()
+        self.request_done = trio.Event()
         method = b""
         try:
             head = await self._incoming.head()
             method, headers, settings = head.method, head.headers.raw_items(), self._settings()
-            self.wire.send_timeout = settings.timeout_seconds
-            admit(head.target, headers, self.wire.socket, settings)
-            body = await self._incoming.body(headers)
-            return await self._answer(Request(method, head.target, headers, body, self.wire.endpoints))
+            self.stream.send_timeout = settings.timeout_seconds
+            admit(head.target, headers, self.stream.socket, settings)
+            with self._memory.reservation() as reservation:
+                body = await self._incoming.body(headers, reservation)
+                return await self._answer(Request(method, head.target, headers, body, self.stream.endpoints))
         except Refusal as refusal:
             self._counters.refused += 1
             log.warning("refused a request: %s", refusal)
-            reply = Outgoing(self.wire, self._incoming.http, method, is_last=lambda: True)
+            reply = Outgoing(self.stream, self._incoming.http, method, is_last=lambda: True)
             await reply.relay(error_response(refusal.status, str(refusal)))
         finally:
-            self.exchange.set()
-            self.exchange = None
+            self.request_done.set()
+            self.request_done = None
         await self._incoming.discard()
         return False
 
     async def _answer(self, request: Request) -> bool:
         self._counters.requests += 1
         http = self._incoming.http
-        reply = Outgoing(self.wire, http, request.method, is_last=lambda: self._closing)
+        reply = Outgoing(self.stream, http, request.method, is_last=lambda: self._closing)
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._cancel_on_hang_up, reply, nursery.cancel_scope)
@@ -85,7 +93,7 @@ class Connection:
             self._counters.hang_ups += reply.abandoned
             # An HTTP/1.0 body ends where the connection does, so only a reset shows that it was cut.
             if not reply.complete and http.their_http_version == b"1.0":
-                self.wire.reset_on_close()
+                self.stream.reset_on_close()
         return http.our_state is h11.DONE
 
     async def _cancel_on_hang_up(self, reply: Outgoing, handling: trio.CancelScope) -> None:

@@ -7,9 +7,10 @@ import socket
 import h11
 import trio
 
+from cachefixd.proxy.body_memory import UNCOUNTED_BYTES, BodyMemory, Reservation
 from cachefixd.proxy.messages import Headers, header
 from cachefixd.proxy.responses import Refusal, without_quotation
-from cachefixd.proxy.stream import RECEIVE_BYTES, TURN_BYTES, SocketStream
+from cachefixd.proxy.stream import RECEIVE_BYTES, YIELD_BYTES, SocketStream
 
 MAX_BODY_BYTES = 100 * 1024 * 1024
 MAX_HEAD_BYTES = 128 * 1024
@@ -18,16 +19,18 @@ STALL_SECONDS = 60.0
 HURRIED_STALL_SECONDS = 5.0
 # A client that was answered this recently may be about to send again, and would not notice a close in time.
 RACE_SECONDS = 0.5
+# How long the rest of a refused request is read and thrown away.
 DISCARD_SECONDS = 10.0
 
 
 class Incoming:
     """Raises `OSError` when the client has gone, or has been silent for too long."""
 
-    def __init__(self, wire: SocketStream) -> None:
+    def __init__(self, stream: SocketStream, memory: BodyMemory) -> None:
         self.http = h11.Connection(h11.SERVER)
         self.idle = True
-        self._wire = wire
+        self._stream = stream
+        self._memory = memory
         self._unread = b""
         self._hurried = False
         self._idle_seconds = STALL_SECONDS
@@ -50,26 +53,30 @@ class Incoming:
         self._idle_seconds = math.inf
 
     async def head(self) -> h11.Request:
-        # A parser for each request, because it is not shown the whole of a body.
+        # A new parser for each request, because the last one did not see its request's body.
         self.http = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD_BYTES)
         self.http.receive_data(self._unread)
         event = await self._next_event()
         assert isinstance(event, h11.Request)
         return event
 
-    async def body(self, headers: Headers) -> bytes:
+    async def body(self, headers: Headers, reservation: Reservation) -> bytes:
         chunked = header(headers, b"transfer-encoding") is not None
         length = 0 if chunked else int(header(headers, b"content-length") or 0)
         _check_size(length)
         if self.http.they_are_waiting_for_100_continue:
             proceed = h11.InformationalResponse(status_code=100, reason=b"Continue", headers=[])
-            await self._wire.send_all(self.http.send(proceed))
-        return await (self._chunked_body() if chunked else self._sized_body(length))
+            await self._stream.send_all(self.http.send(proceed))
+        with reservation.upload:
+            return await (
+                self._chunked_body(reservation) if chunked else self._sized_body(length, reservation)
+            )
+        raise Refusal("the request's body arrived too slowly while other requests waited; send it again", 408)
 
     async def wait_for_hang_up(self) -> None:
         """Return when the client has gone. What it sends meanwhile is kept for the next request."""
         try:
-            while data := await self._wire.receive():
+            while data := await self._stream.receive():
                 self._unread += data
                 if len(self._unread) > MAX_HEAD_BYTES:
                     await trio.sleep_forever()
@@ -78,35 +85,45 @@ class Incoming:
 
     async def discard(self) -> None:
         """Let a refused client finish sending: closing on unread bytes would destroy our answer."""
-        self._wire.socket.shutdown(socket.SHUT_WR)
+        self._stream.socket.shutdown(socket.SHUT_WR)
         with trio.move_on_after(DISCARD_SECONDS):
             while True:
-                await self._receive(TURN_BYTES)
+                await self._receive(YIELD_BYTES)
 
-    async def _sized_body(self, length: int) -> bytes:
-        """Straight from the socket into its final place. Through h11 it would be copied three more times."""
+    async def _sized_body(self, length: int, reservation: Reservation) -> bytes:
+        """Read from the socket into its final place.
+
+        h11 would copy it three more times, which in the latency benchmark adds a fifth to the CPU time of a
+        1.5 MB request, and 20 MB to the peak memory for one of 30 MB.
+        """
         start = self.http.trailing_data[0]
         self._unread = start[length:]
         if len(start) >= length:
             return start[:length]
-        # BytesIO hands over its buffer without a copy. A length that is only claimed touches no memory.
+        await self._memory.reserve(reservation, length)
+        # BytesIO hands over its buffer without a copy, and pages take no memory until they are written.
         body = io.BytesIO(bytes(length))
         filled = body.write(start)
-        turn_at = TURN_BYTES
+        yield_at = YIELD_BYTES
         with body.getbuffer() as view:
             while filled < length:
-                with view[filled : filled + TURN_BYTES] as space:
+                with view[filled : filled + YIELD_BYTES] as space:
                     filled += await self._receive_into(space)
-                if filled >= turn_at:
-                    turn_at += TURN_BYTES
+                reservation.note_progress(filled)
+                if filled >= yield_at:
+                    yield_at += YIELD_BYTES
                     await trio.lowlevel.checkpoint()
         return body.getvalue()
 
-    async def _chunked_body(self) -> bytes:
+    async def _chunked_body(self, reservation: Reservation) -> bytes:
         body = io.BytesIO()
         while isinstance(event := await self._next_event(), h11.Data):
             body.write(event.data)
             _check_size(body.tell())
+            if body.tell() > UNCOUNTED_BYTES and not reservation.size:
+                await self._memory.reserve(reservation, MAX_BODY_BYTES)  # its length is not known yet
+            reservation.note_progress(body.tell())
+        self._memory.shrink(reservation, body.tell())
         self._unread = self.http.trailing_data[0]
         return body.getvalue()
 
@@ -120,14 +137,14 @@ class Incoming:
 
     async def _receive(self, max_bytes: int = RECEIVE_BYTES) -> bytes:
         await self._wait_for_input()
-        if data := self._wire.socket.recv(max_bytes):
+        if data := self._stream.socket.recv(max_bytes):
             return data
         raise ConnectionAbortedError
 
     async def _receive_into(self, space: memoryview) -> int:
         while True:
             try:
-                count = self._wire.socket.recv_into(space)
+                count = self._stream.socket.recv_into(space)
             except BlockingIOError:
                 await self._wait_for_input()
                 continue
@@ -138,8 +155,8 @@ class Incoming:
     async def _wait_for_input(self) -> None:
         self._waiting_since = trio.current_time()
         with trio.CancelScope(deadline=self._deadline()) as self._waiting:
-            await trio.lowlevel.wait_readable(self._wire.socket)
-        if self._waiting.cancelled_caught and not self._wire.has_input():
+            await trio.lowlevel.wait_readable(self._stream.socket)
+        if self._waiting.cancelled_caught and not self._stream.has_input():
             raise TimeoutError
 
     def _deadline(self) -> float:

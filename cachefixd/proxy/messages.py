@@ -45,7 +45,7 @@ class Endpoints(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """A whole request. Headers keep the client's case and order; `Sender` redoes host and framing."""
+    """A whole request. Headers keep the client's case and order; a `Sender` sets Host and the length."""
 
     method: bytes
     target: bytes

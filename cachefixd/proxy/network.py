@@ -1,4 +1,8 @@
-"""httpcore2's connections on our `SocketStream`. Its own backend encrypts a whole body without yielding."""
+"""The network backend that puts httpcore2's connections on our `SocketStream` and `Tls`.
+
+Those modules say why. Unlike httpcore2's own backend, it also names the cause of a failed connection, and
+does not reuse a connection from before a suspend. Tests check both.
+"""
 
 import math
 import os
@@ -37,69 +41,34 @@ class Network(httpcore2.AsyncNetworkBackend):
                 stream.setsockopt(socket.IPPROTO_TCP, TCP_KEEPIDLE, PROBE_AFTER_SECONDS)
             except OSError as error:
                 raise httpcore2.ConnectError(_cause(error)) from error
-            wire = SocketStream(socket.socket(fileno=stream.socket.detach()))
-            return _Link(wire, wire, _Watchdog(wire))
+            plain = SocketStream(socket.socket(fileno=stream.socket.detach()))
+            return _NetworkStream(plain, plain)
         raise httpcore2.ConnectTimeout
 
 
-class _Watchdog:
-    """Closes the wire when a read outlasts `deadline`. A timeout for each read costs a fifth of an event."""
+class _NetworkStream(httpcore2.AsyncNetworkStream):
+    """`transport` is `stream` itself, or TLS on it."""
 
-    def __init__(self, wire: SocketStream) -> None:
-        self.deadline: float | None = None
-        self._wire = wire
-        self._sleep: trio.CancelScope | None = None
-
-    def allow(self, seconds: float) -> None:
-        self.deadline = trio.current_time() + seconds
-        if self._sleep is None:
-            self._sleep = trio.CancelScope(deadline=self.deadline)
-            trio.lowlevel.spawn_system_task(self._watch, self._sleep)
-        elif self.deadline < self._sleep.deadline:
-            self._sleep.deadline = self.deadline
-
-    def dismiss(self) -> None:
-        self.deadline = None
-        if self._sleep is not None:
-            self._sleep.cancel()
-
-    async def _watch(self, sleep: trio.CancelScope) -> None:
-        with sleep:
-            await trio.sleep_forever()
-        self._sleep = None
-        if self.deadline is None:
-            return
-        # After a pause of the whole process, the answer may be there already.
-        left = self.deadline - trio.current_time()
-        if left > 0 or self._wire.has_input():
-            self.allow(max(left, 0))
-        else:
-            self._wire.close()
-
-
-class _Link(httpcore2.AsyncNetworkStream):
-    """`transport` is `wire` itself, or TLS on it."""
-
-    def __init__(self, wire: SocketStream, transport: Transport, watchdog: _Watchdog) -> None:
-        self._wire = wire
+    def __init__(self, stream: SocketStream, transport: Transport) -> None:
+        self._stream = stream
         self._transport = transport
-        self._watchdog = watchdog
         self._used = time.time()
 
     async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
-        self._watchdog.allow(timeout or math.inf)
         try:
-            return await self._transport.receive()
-        except trio.ClosedResourceError:
-            raise httpcore2.ReadTimeout from None
+            while True:
+                with trio.move_on_after(timeout or math.inf):
+                    return await self._transport.receive()
+                # If the whole process was paused, the deadline has passed but the answer may be there.
+                if not self._stream.has_input():
+                    raise httpcore2.ReadTimeout
         except OSError as error:
             raise httpcore2.ReadError(_cause(error)) from error
         finally:
-            self._watchdog.deadline = None
             self._used = time.time()
 
     async def write(self, buffer: bytes, timeout: float | None = None) -> None:
-        self._wire.send_timeout = timeout or math.inf
+        self._stream.send_timeout = timeout or math.inf
         try:
             await self._transport.send_all(buffer)
         except TimeoutError as error:
@@ -113,8 +82,8 @@ class _Link(httpcore2.AsyncNetworkStream):
         try:
             with trio.move_on_after(timeout or math.inf):
                 tls = Tls(self._transport, ssl_context, server_hostname)
-                await tls.shake_hands()
-                return _Link(self._wire, tls, self._watchdog)
+                await tls.handshake()
+                return _NetworkStream(self._stream, tls)
             raise httpcore2.ConnectTimeout
         except BaseException as error:
             await self.aclose()
@@ -123,14 +92,13 @@ class _Link(httpcore2.AsyncNetworkStream):
             raise
 
     async def aclose(self) -> None:
-        self._watchdog.dismiss()
-        self._wire.close()
+        self._stream.close()
 
     def get_extra_info(self, info: str) -> Any:
         """The pool drops an idle connection that is readable."""
         if info != "is_readable":
             return None
-        # The pool's own clock stands still while a laptop sleeps, which no connection survives.
+        # No connection survives a suspend, during which the pool's monotonic clock stands still.
         return time.time() - self._used > IDLE_SECONDS or self._transport.has_input()
 
 

@@ -21,14 +21,14 @@ class Outgoing:
     """A `Reply`. `is_last` is asked, as the response begins, whether the connection should end with it."""
 
     def __init__(
-        self, wire: SocketStream, http: h11.Connection, method: bytes, is_last: Callable[[], bool]
+        self, stream: SocketStream, http: h11.Connection, method: bytes, is_last: Callable[[], bool]
     ) -> None:
         self.started = False
         self.complete = False
         self.abandoned = False
         self.unfinished = trio.CancelScope()
         """Cancelled as soon as the client has the whole response."""
-        self._wire = wire
+        self._stream = stream
         self._http = http
         self._method = method
         self._is_last = is_last
@@ -45,17 +45,13 @@ class Outgoing:
 
         bodiless = self._method == b"HEAD" or response.status in (204, 304)
         length = 0 if bodiless else int(header(headers, b"content-length") or -1)
-        chunked = length < 0 and self._http.their_http_version == b"1.1"
         sent = 0
         # With a known length the client may leave at the last byte, before we have seen the upstream's end.
         if length == 0:
             self._finish()
         async for chunk in response.body:
             if chunk and not bodiless:
-                # h11 would frame a chunk just so, at several times the cost.
-                await self._send(
-                    b"%x\r\n%b\r\n" % (len(chunk), chunk) if chunked else self._http.send(h11.Data(chunk))
-                )
+                await self._send(self._http.send(h11.Data(chunk)))
                 sent += len(chunk)
                 if sent == length:
                     self._finish()
@@ -63,14 +59,14 @@ class Outgoing:
                     if tap:
                         tap(chunk)
                 except Exception as error:
-                    log_fault("reading a response on the side", error)
+                    log_fault("reading a response's usage", error)
                     tap = None
         await self._send(self._http.send(h11.EndOfMessage()))
         self._finish()
 
     async def _send(self, data: bytes) -> None:
         try:
-            await self._wire.send_all(data)
+            await self._stream.send_all(data)
         except OSError as error:
             self.abandoned = True
             raise ClientGone from error

@@ -7,7 +7,7 @@ import msgspec
 
 from cachefixd.proxy.messages import Response
 
-ERROR_TYPES = {413: "request_too_large", 421: "permission_error", 504: "timeout_error"}
+ERROR_TYPES = {413: "request_too_large", 421: "permission_error", 408: "timeout_error", 504: "timeout_error"}
 # Sending the same request again cannot help, and the client would try ten times.
 FINAL_STATUSES = frozenset({413, 421, 501, 508})
 
@@ -39,7 +39,7 @@ def envelope(kind: str, message: str) -> dict[str, object]:
 
 
 def without_quotation(error: Exception) -> str:
-    """What h11 found wrong, less the bytes that it quotes, which may be a credential or a prompt."""
+    """What h11 found wrong, without the bytes that it quotes, which may be a credential or a prompt."""
     return str(error).partition(":")[0].rstrip(".")
 
 

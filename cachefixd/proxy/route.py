@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from urllib.parse import SplitResult, quote, unquote_to_bytes, urlsplit
 
 import httpcore2
+import truststore
 
 from cachefixd.base.errors import UserError
 from cachefixd.proxy.hosts import bracketed
 from cachefixd.proxy.settings import ProxySettings
 
 DEFAULT_PORTS = {"http": 80, "https": 443}
-ANTHROPIC_DOMAIN = ".anthropic.com"
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,11 +40,7 @@ class Route:
     tls: ssl.SSLContext | None
     proxy: httpcore2.Proxy | None
     name: str
-    """For messages: holds no credential, and no path, which may be one."""
-
-    @property
-    def is_anthropic(self) -> bool:
-        return f".{self.address.host}".endswith(ANTHROPIC_DOMAIN)
+    """For error messages. It leaves out credentials, and the path, which may hold one."""
 
 
 def plan_route(settings: ProxySettings) -> Route:
@@ -122,10 +118,9 @@ def _tls_context(settings: ProxySettings) -> ssl.SSLContext:
 
 
 def _system_roots() -> ssl.SSLContext:
-    import truststore
-
     context: ssl.SSLContext = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if sys.platform == "linux":
-        # There truststore reads every root again for each connection, stalling all streams. Keep its result.
+        # On Linux truststore loads the roots again for each connection, which stalls all streams.
+        # So have it load them once, and keep the plain context that it filled.
         context = context.wrap_bio(ssl.MemoryBIO(), ssl.MemoryBIO(), server_hostname="localhost").context
     return context

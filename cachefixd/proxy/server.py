@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import trio
 
+from cachefixd.proxy.body_memory import BodyMemory
 from cachefixd.proxy.connection import Connection
 from cachefixd.proxy.listeners import Listener
 from cachefixd.proxy.messages import Handler
@@ -17,7 +18,7 @@ log = logging.getLogger(__name__)
 
 CAPACITY_ERRNOS = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS})
 ACCEPT_RETRY_SECONDS = 0.1
-# How long a drain first keeps new connections waiting, and by what that grows each time it was not enough.
+# How long a drain first keeps new connections waiting, and the factor by which that grows on each failure.
 FIRST_HOLD_SECONDS = 2.0
 HOLD_GROWTH = 4
 
@@ -29,6 +30,7 @@ class Server:
         self.counters = Counters()
         self._handler = handler
         self._settings = settings
+        self._memory = BodyMemory(settings.body_memory_mb * (1 << 20))
         self._connections: dict[Connection, trio.Event] = {}
         self._draining = trio.Event()
         self._stopped: trio.Event | None = None
@@ -36,10 +38,11 @@ class Server:
     def configure(self, settings: ProxySettings) -> None:
         """Apply to later requests. The listeners stay as they are."""
         self._settings = settings
+        self._memory.set_limit(settings.body_memory_mb * (1 << 20))
 
     @property
     def in_flight(self) -> int:
-        return len(self._exchanges())
+        return len(self._running_requests())
 
     async def serve(self, listeners: Sequence[Listener]) -> None:
         """Serve until drained or cancelled, then close the listeners."""
@@ -48,7 +51,7 @@ class Server:
             async with trio.open_nursery() as clients:
                 await self._accept_until_drained(listeners, clients)
                 for listener in listeners:
-                    # Nobody inherits those who wait on a socket of our own.
+                    # Connections queued on a socket of our own would be reset by closing it, so serve them.
                     while not listener.inherited and self._accept(listener, clients):
                         pass
                     listener.socket.close()
@@ -65,10 +68,11 @@ class Server:
             await self._stopped.wait()
 
     async def _accept_until_drained(self, listeners: Sequence[Listener], clients: trio.Nursery) -> None:
-        """Under overlapping load no quiet moment comes, so one is made by leaving new connections queued.
+        """Accept connections until a drain has been asked for and none is open.
 
-        They are never held behind a request that was already running when the round began, and only for
-        a limited time: if a long stream outlasts that, they are served and a longer hold is tried later.
+        When requests overlap, there is never a moment with none open. So once the requests that were running
+        have finished, new connections are left in the listen queue for a short time. If a long stream
+        outlasts that, they are accepted after all, and a longer hold is tried in the next round.
         """
         hold = FIRST_HOLD_SECONDS
         while True:
@@ -76,8 +80,8 @@ class Server:
                 for listener in listeners:
                     accepting.start_soon(self._keep_accepting, listener, clients)
                 await self._draining.wait()
-                for exchange in self._exchanges():
-                    await exchange.wait()
+                for done in self._running_requests():
+                    await done.wait()
                 accepting.cancel_scope.cancel()
             with trio.move_on_after(hold):
                 for closed in list(self._connections.values()):
@@ -108,7 +112,9 @@ class Server:
             if error.errno in CAPACITY_ERRNOS:
                 self._wind_down_all()
             return False
-        connection = Connection(SocketStream(sock), self._handler, lambda: self._settings, self.counters)
+        connection = Connection(
+            SocketStream(sock), self._handler, lambda: self._settings, self.counters, self._memory
+        )
         if self._draining.is_set():
             connection.wind_down()
         self._connections[connection] = trio.Event()
@@ -125,5 +131,5 @@ class Server:
         for connection in self._connections:
             connection.wind_down()
 
-    def _exchanges(self) -> list[trio.Event]:
-        return [each.exchange for each in self._connections if each.exchange is not None]
+    def _running_requests(self) -> list[trio.Event]:
+        return [done for connection in self._connections if (done := connection.request_done) is not None]

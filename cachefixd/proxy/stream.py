@@ -1,6 +1,7 @@
-"""A connected socket that costs as few turns of the event loop as it can.
+"""A connected socket that yields to the event loop only when it has to.
 
-trio's own streams take a turn for every call, and a turn costs more than relaying a small event.
+trio's own streams yield on every call. With them and trio's TLS on the upstream's side alone, the latency
+benchmark's CPU time for a streamed event is nearly half as much again.
 """
 
 import socket
@@ -13,8 +14,8 @@ from trio.lowlevel import checkpoint, notify_closing, wait_readable, wait_writab
 from cachefixd.proxy.messages import Endpoints
 
 RECEIVE_BYTES = 64 * 1024
-# Other tasks get a turn after this much, so that a huge body holds up no stream.
-TURN_BYTES = 1024 * 1024
+# Other tasks get to run after this much, so that a huge body holds up no stream.
+YIELD_BYTES = 1024 * 1024
 
 
 class SocketStream:
@@ -39,16 +40,16 @@ class SocketStream:
                 continue
 
     async def send_all(self, data: bytes | memoryview) -> None:
-        """Takes no turn, and so cannot be cancelled, if the socket accepts a small `data` at once."""
+        """Does not yield, and so cannot be cancelled, if the socket accepts a small `data` at once."""
         rest = memoryview(data)
         while rest:
             try:
-                sent = self.socket.send(rest[:TURN_BYTES])
+                sent = self.socket.send(rest[:YIELD_BYTES])
             except BlockingIOError:
                 await self._wait_for_room()
                 continue
             rest = rest[sent:]
-            if sent == TURN_BYTES:
+            if sent == YIELD_BYTES:
                 await checkpoint()
 
     async def _wait_for_room(self) -> None:

@@ -1,7 +1,8 @@
 """TLS for a connection that one task uses at a time.
 
-trio's `SSLStream` takes locks, and so extra turns, for every event, and after a failed send it refuses to
-read the 413 that came before the close.
+After a failed send, trio's `SSLStream` refuses to read, so a 413 that the upstream sent before it closed
+would be lost (`test_an_answer_that_cuts_the_upload_short_is_relayed`). It also encrypts a whole body
+without yielding, which doubles the latency benchmark's longest stall and its peak memory.
 """
 
 import ssl
@@ -10,7 +11,7 @@ from typing import Protocol, TypeVar
 
 import trio
 
-from cachefixd.proxy.stream import RECEIVE_BYTES, TURN_BYTES
+from cachefixd.proxy.stream import RECEIVE_BYTES, YIELD_BYTES
 
 T = TypeVar("T")
 
@@ -35,7 +36,7 @@ class Tls:
         self._unsent = ssl.MemoryBIO()
         self._session = context.wrap_bio(self._received, self._unsent, server_hostname=hostname)
 
-    async def shake_hands(self) -> None:
+    async def handshake(self) -> None:
         await self._complete(self._session.do_handshake)
         await self._flush()
 
@@ -50,7 +51,7 @@ class Tls:
 
     async def send_all(self, data: bytes | memoryview) -> None:
         for start in range(0, len(data), PIECE_BYTES):
-            if start and not start % TURN_BYTES:
+            if start and not start % YIELD_BYTES:
                 await trio.lowlevel.checkpoint()
             await self._complete(self._session.write, memoryview(data)[start : start + PIECE_BYTES])
             await self._flush()

@@ -8,6 +8,7 @@ from typing import Any
 import httpcore2
 import trio
 
+from cachefixd.api.hosts import is_anthropic
 from cachefixd.base.pieces import Pieces
 from cachefixd.proxy.messages import Headers, Request, Response, UpstreamError, end_to_end
 from cachefixd.proxy.network import IDLE_SECONDS, Network
@@ -19,8 +20,8 @@ CONNECT_SECONDS = 30
 IDLE_CONNECTIONS = 32
 
 LOOP_HEADER = b"x-loop-guard"
-# This many unanswered requests may be a loop that changes the body on every round.
-LOOP_CROWD = 16
+# This many unanswered requests may be a forwarding loop that changes the body on every round.
+MAX_UNANSWERED = 16
 
 FAILURES = (httpcore2.NetworkError, httpcore2.TimeoutException, httpcore2.ProtocolError, httpcore2.ProxyError)
 
@@ -30,9 +31,10 @@ class _Pool:
 
     def __init__(self, settings: ProxySettings) -> None:
         self.route = plan_route(settings)
+        self.is_anthropic = is_anthropic(settings.upstream)
         self.users = 0
-        patience = settings.timeout_seconds
-        self.timeouts = {"connect": min(CONNECT_SECONDS, patience), "read": patience, "write": patience}
+        timeout = settings.timeout_seconds
+        self.timeouts = {"connect": min(CONNECT_SECONDS, timeout), "read": timeout, "write": timeout}
         self.connections = httpcore2.AsyncConnectionPool(
             ssl_context=self.route.tls,
             proxy=self.route.proxy,
@@ -109,7 +111,7 @@ class Upstream:
         pool.users += 1
         try:
             answer = await self._ask(pool, request)
-            # The head of a loop gets the 508 of its own tail, which has just said why.
+            # In a forwarding loop the 508 is our own, and `last_error` has just been set to its cause.
             if answer.status != 508:
                 self.last_error = None
             body = self._read(pool, answer)
@@ -155,16 +157,20 @@ class Upstream:
             await chunks.aclose()
 
     def _guard_against_loop(self, pool: _Pool, request: Request, headers: Headers) -> Headers:
-        """A looping request comes back while its twin is unanswered. Only then is a random mark added."""
+        """Detect an upstream that leads back to this daemon, by a header with a random token.
+
+        A looping request returns while one of the same size is unanswered. The header is added only then,
+        so that other requests go out as they came.
+        """
         if any(self._token in value for key, value in headers if key.lower() == LOOP_HEADER):
             message = (
                 f"{pool.route.name} leads back to this daemon; set proxy.upstream to the API or a gateway"
             )
             raise self._failed(UpstreamError(message, 508))
-        if pool.route.is_anthropic:
+        if pool.is_anthropic:
             return [pair for pair in headers if pair[0].lower() != LOOP_HEADER]
         waiting = self._unanswered_sizes
-        if len(waiting) >= LOOP_CROWD or len(request.body) in waiting:
+        if len(waiting) >= MAX_UNANSWERED or len(request.body) in waiting:
             return [*headers, (LOOP_HEADER, self._token)]
         return headers
 

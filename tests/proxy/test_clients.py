@@ -106,7 +106,7 @@ async def test_a_handler_finishes_when_the_client_leaves_with_its_answer(rig, an
     async def handler(request, reply):
         await proxy.forward(request, reply)
         await left.wait()
-        await trio.sleep(0.05)
+        await trio.testing.wait_all_tasks_blocked()  # the server has seen the client leave
         finished.set()
 
     left, finished = trio.Event(), trio.Event()

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 import trio
+import trio.testing
 
 from cachefixd.base.errors import UserError
 from cachefixd.proxy import incoming, server
@@ -86,7 +87,7 @@ async def test_a_connection_that_waits_on_our_own_socket_is_served(rig):
     idle = await proxy.connect()
     await idle.ask(post())
     drained = start_draining(rig, proxy)
-    await trio.sleep(0.05)
+    await trio.testing.wait_all_tasks_blocked()
     assert (await proxy.ask(post())).status == 200
     await drained.wait()
 

@@ -216,7 +216,7 @@ async def test_a_chain_of_two_is_no_loop_and_anthropic_sees_no_mark(rig, monkeyp
         assert (await first.ask(post())).body == b"ok"
 
     seen, between, all_here = [], [], trio.Event()
-    monkeypatch.setattr("cachefixd.proxy.route.ANTHROPIC_DOMAIN", ".localhost")
+    monkeypatch.setattr("cachefixd.api.hosts.ANTHROPIC_HOST", "localhost")
     second = rig.proxy(rig.origin(script, rig.tls()), handler)
     first = rig.proxy(second)
     async with trio.open_nursery() as callers:

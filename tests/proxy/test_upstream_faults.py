@@ -28,7 +28,7 @@ async def commit(fault, peer):
         await peer.send(b"\x00\xffsecret reply\r\n\x00\r\n\r\n")
 
 
-def patience(fault):
+def timeout(fault):
     return 0.6 if fault == "stall" else 60
 
 
@@ -43,7 +43,7 @@ async def test_before_the_body_it_is_a_5xx_and_is_not_sent_again(rig, tls, stage
         await commit(fault, peer)
 
     origin = rig.origin(script, tls)
-    proxy = rig.proxy(origin, timeout_seconds=patience(fault))
+    proxy = rig.proxy(origin, timeout_seconds=timeout(fault))
     client = await proxy.connect()
     await client.ask(post())
     response = await client.ask(post())
@@ -67,7 +67,7 @@ async def test_a_cut_stream_never_looks_complete(rig, tls, stage, fault, caplog)
         await commit(fault, peer)
 
     begun = trio.Event()
-    proxy = rig.proxy(rig.origin(script, tls), timeout_seconds=patience(fault))
+    proxy = rig.proxy(rig.origin(script, tls), timeout_seconds=timeout(fault))
     client = await proxy.connect()
     await client.send(post())
     await client.see(b"\r\n\r\n" if stage == "head" else b"one")
@@ -90,9 +90,7 @@ async def test_a_cut_shows_even_to_an_http_1_0_client(rig):
 @pytest.mark.parametrize("fault", FAULTS)
 async def test_during_the_handshake(rig, fault):
     origin = rig.origin(lambda peer: commit(fault, peer))
-    response = await rig.proxy(f"https://localhost:{origin.port}", timeout_seconds=patience(fault)).ask(
-        post()
-    )
+    response = await rig.proxy(f"https://localhost:{origin.port}", timeout_seconds=timeout(fault)).ask(post())
     assert response.status == (504 if fault == "stall" else 502)
     assert "connect" in response.error["message"]
 
@@ -104,7 +102,7 @@ async def test_during_the_upload(rig, tls, fault):
         await commit(fault, peer)
 
     origin = rig.origin(script, tls)
-    response = await rig.proxy(origin, timeout_seconds=patience(fault)).ask(post(BIG))
+    response = await rig.proxy(origin, timeout_seconds=timeout(fault)).ask(post(BIG))
     assert (response.status, origin.connections) == (504 if fault == "stall" else 502, 1)
 
 

@@ -21,21 +21,15 @@ def command(since: float, by: str, as_json: bool) -> None:
 
     It reads the daemon's records, so the daemon need not be running.
     """
-    import msgspec
-
-    from cachefixctl.spending.bill import bill
+    from cachefixctl.spending.bill import cost_report
     from cachefixctl.views.spending import cost_lines
     from cachefixd.accounting.calls import calls_since, kept_from
     from cachefixd.api.prices import Prices
     from cachefixd.settings.load import load
 
-    prices = Prices(load().prices)
-    report = {
-        "since": max(since, kept_from(paths.state_dir())),
-        "by": by,
-        **msgspec.to_builtins(bill(calls_since(paths.state_dir(), since), prices, by)),
-        "price_fault": prices.fault,
-    }
+    state_dir = paths.state_dir()
+    records = calls_since(state_dir, since)
+    report = cost_report(records, Prices(load().prices), by, max(since, kept_from(state_dir)))
     if as_json:
         print_json(report)
     else:

@@ -14,29 +14,15 @@ def command(since: float, as_json: bool) -> None:
 
     It reads the daemon's records, so the daemon need not be running.
     """
-    import msgspec
-
-    from cachefixctl.spending.quota_weights import weigh
+    from cachefixctl.spending.quota_weights import quota_report
     from cachefixctl.views.spending import quota_lines
     from cachefixd.accounting.calls import calls_since, kept_from
-    from cachefixd.accounting.totals import Totals
     from cachefixd.api.prices import Prices
     from cachefixd.settings.load import load
 
-    records = list(calls_since(paths.state_dir(), since))
-    prices, totals = Prices(load().prices), Totals()
-    for record in records:
-        totals.add(record, prices)
-    readings = (record.quota for record in records if record.quota)
-    report = msgspec.to_builtins(
-        {
-            "since": max(since, kept_from(paths.state_dir())),
-            "subscriber": any(record.subscriber for record in records),
-            "totals": totals,
-            "quota": max(readings, key=lambda quota: quota.seen_at, default=None),
-            "weights": weigh(records, prices),
-        }
-    )
+    state_dir = paths.state_dir()
+    records = list(calls_since(state_dir, since))
+    report = quota_report(records, Prices(load().prices), max(since, kept_from(state_dir)))
     if as_json:
         print_json(report)
     else:

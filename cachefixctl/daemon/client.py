@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from cachefixd import __version__
-from cachefixd.accounting.tracker import InsightReport
+from cachefixd.accounting.reports import WhyReport
 from cachefixd.app.control.reports import Probe, Process, Stats, Status
 from cachefixd.base import folders
 from cachefixd.base.errors import UserError
@@ -72,8 +72,8 @@ def conversations(*, at: Socket = None, timeout: float = TIMEOUT_SECONDS) -> lis
     return _decoded(get("/conversations", at=at, timeout=timeout), list[ConversationReport])
 
 
-def why(*, at: Socket = None, timeout: float = TIMEOUT_SECONDS) -> InsightReport:
-    return _decoded(get("/why", at=at, timeout=timeout), InsightReport)
+def why(*, at: Socket = None, timeout: float = TIMEOUT_SECONDS) -> WhyReport:
+    return _decoded(get("/why", at=at, timeout=timeout), WhyReport)
 
 
 def config(*, at: Socket = None) -> ConfigReport:

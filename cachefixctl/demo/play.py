@@ -11,7 +11,7 @@ from cachefixctl.demo.story import MODEL, SCENES
 from cachefixctl.simulator import Bill, Exchange, Simulator, serve
 from cachefixctl.simulator.conversation import Conversation, in_process, over_http, reader
 from cachefixctl.simulator.transports import Transport
-from cachefixd.accounting.tracker import Repaired
+from cachefixd.accounting.reports import Repaired
 
 
 class Take(NamedTuple):

@@ -10,7 +10,7 @@ from cachefixctl.term.figures import dollars
 from cachefixctl.term.layout import counted
 from cachefixd.accounting.calls import CallRecord, calls_since
 from cachefixd.accounting.pauses import Comparison, compare
-from cachefixd.accounting.totals import Totals
+from cachefixd.accounting.totals import CallSpend
 from cachefixd.api.prices import Prices
 from cachefixd.base import paths
 from cachefixd.settings.load import load
@@ -53,7 +53,7 @@ def _allow_for_pings(side: Comparison, records: list[CallRecord], prices: Prices
     pings = [each for each in records if each.thread == "keep-alive"]
     if not pings or side.written_1h > side.written_5m:
         return
-    spent = Totals()
+    spent = CallSpend()
     for ping in pings:
         spent.add(ping, prices)
     unpinged = compare((each for each in records if each.thread != "keep-alive"), prices)["main"]

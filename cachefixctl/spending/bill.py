@@ -1,4 +1,4 @@
-"""What a stretch of calls cost, and on what."""
+"""What the calls of a period cost, and on what."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -7,8 +7,10 @@ from time import localtime, strftime
 import msgspec
 
 from cachefixd.accounting.calls import CallRecord
-from cachefixd.accounting.totals import Totals
-from cachefixd.api.prices import MILLION, WEB_SEARCH_DOLLARS, Prices, Rates, token_counts
+from cachefixd.accounting.reports import Totals
+from cachefixd.accounting.totals import CallSpend
+from cachefixd.api.money import Spend
+from cachefixd.api.prices import MILLION, Prices
 
 # Each takes a call, and the model of the part of it that is being charged.
 GROUPINGS: dict[str, Callable[[CallRecord, str | None], str | None]] = {
@@ -19,47 +21,52 @@ GROUPINGS: dict[str, Callable[[CallRecord, str | None], str | None]] = {
 }
 
 
-class Item(msgspec.Struct):
-    count: int = 0
-    dollars: float | None = None  # without unpriced models
+class LineItem(msgspec.Struct):
+    count: int
+    dollars: float | None  # without unpriced models
 
 
-class Bill(msgspec.Struct, kw_only=True):
+class CostReport(msgspec.Struct, kw_only=True):
+    since: float
+    by: str
     subscriber: bool  # if so, dollars are list-price equivalents of quota
     totals: Totals
-    kinds: dict[str, Item]  # tokens of each kind, and web searches
+    kinds: dict[str, LineItem]  # tokens of each kind, and web searches
     groups: dict[str, Totals]
+    price_fault: str | None
 
 
-def bill(records: Iterable[CallRecord], prices: Prices, by: str = "model") -> Bill:
-    key, subscriber, totals = GROUPINGS[by], False, Totals()
-    groups: defaultdict[str, Totals] = defaultdict(Totals)
-    counts: defaultdict[Rates | None, list[tuple[int, ...]]] = defaultdict(list)
+def cost_report(records: Iterable[CallRecord], prices: Prices, by: str, since: float) -> CostReport:
+    key, subscriber, whole = GROUPINGS[by], False, CallSpend()
+    groups: defaultdict[str, CallSpend] = defaultdict(CallSpend)
     for record in records:
         subscriber = subscriber or record.subscriber
-        totals.count(record)
+        whole.add(record, prices)
         groups[key(record, record.model) or "unknown"].count(record)
         for model, usage in record.billed():
-            rates = prices.rates_for(model, usage)
-            dollars = rates.cost(usage) if rates else None
-            totals.charge(model, usage, dollars)
-            groups[key(record, model) or "unknown"].charge(model, usage, dollars)
-            counts[rates].append((*token_counts(usage), usage.web_searches))
+            groups[key(record, model) or "unknown"].charge_model(model, usage, prices)
     order = sorted(groups, key=None if by == "day" else lambda name: -(groups[name].dollars or 0))
-    return Bill(
+    return CostReport(
+        since=since,
+        by=by,
         subscriber=subscriber,
-        totals=totals,
-        kinds=_kinds(counts),
-        groups={name: groups[name] for name in order},
+        totals=whole.totals(),
+        kinds=_line_items(whole),
+        groups={name: groups[name].totals() for name in order},
+        price_fault=prices.fault,
     )
 
 
-def _kinds(counts: dict[Rates | None, list[tuple[int, ...]]]) -> dict[str, Item]:
-    kinds = {kind: Item() for kind in (*Rates._fields, "web_searches")}
-    for rates, rows in counts.items():
-        each = [*(rate / MILLION for rate in rates), WEB_SEARCH_DOLLARS] if rates else None
-        for index, (item, column) in enumerate(zip(kinds.values(), zip(*rows, strict=True), strict=True)):
-            item.count += sum(column)
-            if each:
-                item.dollars = (item.dollars or 0) + sum(column) * each[index]
-    return kinds
+def _line_items(spend: Spend) -> dict[str, LineItem]:
+    kinds = {
+        "input": (spend.input, spend.input_cost),
+        "output": (spend.output, spend.output_cost),
+        "cache_read": (spend.cache_read, spend.read_cost),
+        "cache_write_5m": (spend.cache_write - spend.cache_write_1h, spend.write_5m_cost),
+        "cache_write_1h": (spend.cache_write_1h, spend.write_1h_cost),
+        "web_searches": (spend.web_searches, spend.search_cost),
+    }
+    return {
+        kind: LineItem(count, cost / MILLION if spend.priced else None)
+        for kind, (count, cost) in kinds.items()
+    }

@@ -10,7 +10,10 @@ import msgspec
 
 from cachefixctl.spending import regression
 from cachefixd.accounting.calls import CallRecord
+from cachefixd.accounting.reports import Totals
+from cachefixd.accounting.totals import CallSpend
 from cachefixd.api.prices import MILLION, Prices, Rates, token_counts
+from cachefixd.api.quota import Quota
 
 KINDS = Rates._fields
 STEP = 1.0  # the headers give whole percents
@@ -44,9 +47,31 @@ class Weights(msgspec.Struct, kw_only=True):
     kinds: dict[str, Weight]
 
 
+class QuotaReport(msgspec.Struct, kw_only=True):
+    since: float
+    subscriber: bool
+    totals: Totals
+    quota: Quota | None  # the latest reading
+    weights: Weights
+
+
 class _Reading(NamedTuple):
     percent: float
     tokens: list[float]
+
+
+def quota_report(records: Sequence[CallRecord], prices: Prices, since: float) -> QuotaReport:
+    spend = CallSpend()
+    for record in records:
+        spend.add(record, prices)
+    readings = (record.quota for record in records if record.quota)
+    return QuotaReport(
+        since=since,
+        subscriber=any(record.subscriber for record in records),
+        totals=spend.totals(),
+        quota=max(readings, key=lambda quota: quota.seen_at, default=None),
+        weights=weigh(records, prices),
+    )
 
 
 def weigh(records: Iterable[CallRecord], prices: Prices) -> Weights:
@@ -74,8 +99,9 @@ def weigh(records: Iterable[CallRecord], prices: Prices) -> Weights:
 
 
 def _runs(records: Iterable[CallRecord]) -> list[list[tuple[CallRecord, float]]]:
-    """Stretches of calls, each with the percent used, in which nothing was reset or capped."""
-    quoted = sorted(((each.quota, each) for each in records if each.quota), key=lambda pair: pair[0].seen_at)
+    """Runs of calls, each with the percent used, in which nothing was reset or capped."""
+    quoted = [(record.quota, record) for record in records if record.quota]
+    quoted.sort(key=lambda pair: pair[0].seen_at)
     runs: list[list[tuple[CallRecord, float]]] = []
     seen_at, resets_at, before = 0.0, None, 0.0
     for quota, record in quoted:
@@ -104,7 +130,7 @@ class _Scale(NamedTuple):
         for model, usage in record.billed():
             if usage.speed == "fast":  # paid from usage credits, not from quota
                 continue
-            own, reference = self.prices.rates(model, usage.context), self.reference
+            own, reference = self.prices.rates(model, usage.prompt), self.reference
             factor = own.input / reference.input if own and reference and reference.input else 1
             parts.append([count * factor / MILLION for count in token_counts(usage)])
         return parts[0] if len(parts) == 1 else _sum(parts)
@@ -132,19 +158,19 @@ def _estimate(weights: list[Weight], readings: list[list[_Reading]], size: int, 
         [sum(column) for column in zip(*(row for run in table for row in run), strict=True)]
         for table in tables
     ]
-    present = [index for index in range(len(KINDS)) if all(each[index] for each in sums)]
+    present = [index for index in range(len(KINDS)) if all(totals[index] for totals in sums)]
     if not present:
         return
     columns = operator.itemgetter(*present, -1)
     fits = [regression.fit([list(map(columns, run)) for run in table], STEP) for table in tables]
-    best = min(fits, key=lambda each: each.deviance)
+    best = min(fits, key=lambda fit: fit.deviance)
     per_dollar = sums[0][-1] / sum(map(operator.mul, sums[0], rates))
     for index, estimate, margin in zip(present, best.weights, best.margins, strict=True):
         weight = weights[index]
         weight.by_list_price = per_dollar * rates[index]
         # A weight near zero is a finding too, if the interval rules out what the list price suggests.
-        telling = max(min(estimate, MAX_MARGIN * weight.by_list_price), weight.by_list_price)
-        if margin < telling and estimate + margin > 0:
+        widest_useful = max(min(estimate, MAX_MARGIN * weight.by_list_price), weight.by_list_price)
+        if margin < widest_useful and estimate + margin > 0:
             weight.estimate = max(estimate, 0)
             weight.low, weight.high = max(estimate - margin, 0), estimate + margin
 

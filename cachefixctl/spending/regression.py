@@ -10,6 +10,8 @@ import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from cachefixctl.spending.student import t_95
+
 # Variance of drift, over that of rounding.
 _DRIFT_RATIOS = (0.02, 0.1, 0.5, 2.0, 10.0, 100.0)
 # Causes that always rise together get huge margins, not a division by zero.
@@ -27,7 +29,7 @@ class Fit(NamedTuple):
 
 def fit(runs: Sequence[Run], step: float) -> Fit:
     """`step` is what the gauge rounds to. Needs more rows than causes, and no cause that is always zero."""
-    return min((_fit(runs, step, ratio) for ratio in _DRIFT_RATIOS), key=lambda each: each.deviance)
+    return min((_fit(runs, step, ratio) for ratio in _DRIFT_RATIOS), key=lambda candidate: candidate.deviance)
 
 
 def _fit(runs: Sequence[Run], step: float, drift: float) -> Fit:
@@ -40,10 +42,9 @@ def _fit(runs: Sequence[Run], step: float, drift: float) -> Fit:
     squares = sum((row[-1] - _dot(row, weights)) ** 2 for row in rows)
     freedom = len(rows) - len(causes)
     variance = max(squares / freedom, step**2 / 12)  # no fit is better than the rounding allows
-    student = 1.96 + 2.4 / freedom + 3 / freedom**2
     return Fit(
         weights,
-        [student * math.sqrt(variance * row[index]) for index, row in enumerate(inverse)],
+        [t_95(freedom) * math.sqrt(variance * row[index]) for index, row in enumerate(inverse)],
         freedom * math.log(variance) + squares / variance + log_determinant + log_information,
     )
 

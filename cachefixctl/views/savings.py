@@ -2,7 +2,7 @@
 
 from cachefixctl.term.figures import dollars
 from cachefixctl.term.layout import bold, columns
-from cachefixd.accounting.savings import Saving
+from cachefixd.accounting.reports import Saving
 from cachefixd.app.control.reports import Stats, Status
 
 
@@ -17,9 +17,9 @@ def rows(stats: Stats) -> list[tuple[str, str]]:
 
 def tables(stats: Stats) -> list[str]:
     running = {
-        each.name: Saving()
-        for each in stats.extensions
-        if each.state != "off" and each.kind in ("repair", "rewrite")
+        extension.name: Saving()
+        for extension in stats.extensions
+        if extension.state != "off" and extension.kind in ("repair", "rewrite")
     }
     found = ["", *_table("Saved, estimated", running | stats.savings)]
     if forgone := _forgone(stats):
@@ -34,26 +34,28 @@ def _forgone(stats: Stats) -> dict[str, Saving]:
 def _ranked(savings: dict[str, Saving]) -> dict[str, Saving]:
     """Without those that come to nothing."""
     pairs = sorted(savings.items(), key=lambda pair: -pair[1].dollars)
-    return {name: each for name, each in pairs if round(each.tokens_written) or round(each.tokens_read)}
+    return {
+        name: saving for name, saving in pairs if round(saving.tokens_written) or round(saving.tokens_read)
+    }
 
 
 def _summary(savings: dict[str, Saving], words: str, priced: bool) -> str:
     show = dollars if priced else "{:,.0f} written tokens".format
     amounts = {
-        name: each.dollars if priced else each.tokens_written for name, each in _ranked(savings).items()
+        name: saving.dollars if priced else saving.tokens_written for name, saving in _ranked(savings).items()
     }
     shares = ", ".join(f"{name} {show(amount)}" for name, amount in amounts.items())
     return f"{show(sum(amounts.values()))} {words}" + (f": {shares}" if shares else "")
 
 
 def _table(title: str, savings: dict[str, Saving]) -> list[str]:
-    titles = [bold(each) for each in (title, "writes", "reads", "dollars")]
+    titles = [bold(heading) for heading in (title, "writes", "reads", "dollars")]
     body = [
         (
             f"  {name}",
-            *(f"{round(count):,}" for count in (each.tokens_written, each.tokens_read)),
-            dollars(each.dollars),
+            *(f"{round(count):,}" for count in (saving.tokens_written, saving.tokens_read)),
+            dollars(saving.dollars),
         )
-        for name, each in sorted(savings.items(), key=lambda pair: -pair[1].dollars)
+        for name, saving in sorted(savings.items(), key=lambda pair: -pair[1].dollars)
     ]
     return columns([titles, *body], right={1, 2, 3})

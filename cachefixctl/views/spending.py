@@ -2,15 +2,14 @@
 
 import time
 from collections.abc import Sequence
-from typing import Any
 
-import msgspec
-
+from cachefixctl.spending.bill import CostReport
+from cachefixctl.spending.quota_weights import QuotaReport, Weight
 from cachefixctl.term.figures import dollars
 from cachefixctl.term.layout import bold, columns, counted
 from cachefixctl.term.text import printable
 from cachefixctl.views import usage
-from cachefixd.accounting.recorder import TelemetryReport
+from cachefixd.accounting.reports import TelemetryReport, Totals
 
 _KINDS = {
     "cache_read": "cache read",
@@ -22,30 +21,30 @@ _KINDS = {
 _NO_CALLS = "No calls {}. Try a longer --since, or `cachefixctl doctor` if Claude Code has been in use."
 
 
-def cost_lines(report: Any, asked: float) -> list[str]:
-    totals, period = report["totals"], _period(report, asked)
-    if not totals["calls"]:
+def cost_lines(report: CostReport, asked: float) -> list[str]:
+    totals, period = report.totals, _period(report.since, asked)
+    if not totals.calls:
         return _notes(_NO_CALLS.format(period))
-    failed = f" ({totals['errors']:,} failed)" if totals["errors"] else ""
+    failed = f" ({totals.errors:,} failed)" if totals.errors else ""
     amount = _cost(totals)
-    headline = f"{bold(amount[:1].upper() + amount[1:])} for {counted(totals['calls'], 'call')}"
+    headline = f"{bold(amount[:1].upper() + amount[1:])} for {counted(totals.calls, 'call')}"
     groups = [
-        (printable(name), f"{each['calls']:,}", _share(each["hit_rate"]), _cost(each))
-        for name, each in report["groups"].items()
+        (printable(name), f"{group.calls:,}", _share(group.hit_rate), _cost(group))
+        for name, group in report.groups.items()
     ]
     kinds = [
-        (label, f"{item['count']:,}", _cost(item))
+        (label, f"{item.count:,}", "unpriced" if item.dollars is None else dollars(item.dollars))
         for kind, label in (_KINDS | {"web_searches": "web searches"}).items()
-        if (item := report["kinds"][kind])["count"]
+        if (item := report.kinds[kind]).count
     ]
     notes = [
         "On a subscription, dollars are list-price equivalents of quota, not charges."
-        if report["subscriber"]
+        if report.subscriber
         else "Dollars are at list prices, or at those in your settings."
     ]
-    if report["price_fault"]:
-        notes.append(f"There are {report['price_fault']}. Reinstall cachefix.")
-    elif unpriced := totals["unpriced_models"]:
+    if report.price_fault:
+        notes.append(f"There are {report.price_fault}. Reinstall cachefix.")
+    elif unpriced := totals.unpriced_models:
         notes.append(
             f"Unpriced, so left out of the dollars: {', '.join(unpriced)}. "
             'Add a [prices."MODEL"] table with `input` and `output` to the file that '
@@ -53,29 +52,27 @@ def cost_lines(report: Any, asked: float) -> list[str]:
         )
     return [
         f"{headline}{failed} {period}",
-        *_table((report["by"].upper(), "CALLS", "HIT RATE", "COST"), groups),
+        *_table((report.by.upper(), "CALLS", "HIT RATE", "COST"), groups),
         *_table(("KIND", "COUNT", "COST"), kinds),
         "",
         *_notes(*notes),
     ]
 
 
-def quota_lines(report: Any, asked: float) -> list[str]:
-    period, weights = _period(report, asked), report["weights"]
-    if not report["totals"]["calls"]:
+def quota_lines(report: QuotaReport, asked: float) -> list[str]:
+    period, weights = _period(report.since, asked), report.weights
+    if not report.totals.calls:
         return _notes(_NO_CALLS.format(period))
-    if not report["quota"]:
+    if not report.quota:
         return _notes(f"No call {period} reported a quota: only subscriptions do. Try `cachefixctl cost`.")
-    now = [
-        bold(period.capitalize()),
-        *columns(usage.rows(msgspec.convert(report, TelemetryReport)), indent=2),
-    ]
-    evidence = f"{counted(weights['calls'], 'usable call')}, over a rise of {weights['rise_percent']:g}%"
-    if all(each["estimate"] is None for each in weights["kinds"].values()):
+    telemetry = TelemetryReport(quota=report.quota, subscriber=report.subscriber, totals=report.totals)
+    now = [bold(period.capitalize()), *columns(usage.rows(telemetry), indent=2)]
+    evidence = f"{counted(weights.calls, 'usable call')}, over a rise of {weights.rise_percent:g}%"
+    if all(weight.estimate is None for weight in weights.kinds.values()):
         advice = f"Weights: not enough data ({evidence} in the five-hour quota). Try a longer --since."
         return [*now, "", *_notes(advice)]
-    rows = [_weight(label, weights["kinds"][kind]) for kind, label in _KINDS.items()]
-    model = printable(weights["model"] or "the main model")
+    rows = [_weight(label, weights.kinds[kind]) for kind, label in _KINDS.items()]
+    model = printable(weights.model or "the main model")
     return [
         *now,
         "",
@@ -90,27 +87,27 @@ def quota_lines(report: Any, asked: float) -> list[str]:
     ]
 
 
-def _weight(label: str, weight: Any) -> tuple[str, ...]:
-    if not weight["tokens"]:
+def _weight(label: str, weight: Weight) -> tuple[str, ...]:
+    if not weight.tokens:
         return ()
     estimate, low, high, as_priced = (
-        "-" if weight[key] is None else f"{float(f'{weight[key]:.3g}'):g}%"
-        for key in ("estimate", "low", "high", "by_list_price")
+        "-" if value is None else f"{float(f'{value:.3g}'):g}%"
+        for value in (weight.estimate, weight.low, weight.high, weight.by_list_price)
     )
-    interval = "not enough data" if weight["estimate"] is None else f"{low} to {high}"
-    return label, f"{weight['tokens']:,}", estimate, interval, as_priced
+    interval = "not enough data" if weight.estimate is None else f"{low} to {high}"
+    return label, f"{weight.tokens:,}", estimate, interval, as_priced
 
 
-def _period(report: Any, asked: float) -> str:
-    start = time.strftime("%Y-%m-%d %H:%M", time.localtime(report["since"]))
-    return f"since {start}" + (" (older records are not kept)" if report["since"] > asked else "")
+def _period(since: float, asked: float) -> str:
+    start = time.strftime("%Y-%m-%d %H:%M", time.localtime(since))
+    return f"since {start}" + (" (older records are not kept)" if since > asked else "")
 
 
-def _cost(each: Any) -> str:
-    if each["dollars"] is None:
+def _cost(totals: Totals) -> str:
+    if totals.dollars is None:
         # Failed calls use no tokens, so they have no price to lack.
-        return "unpriced" if each.get("unpriced_models", True) else "no charge"
-    return ("at least " if each.get("unpriced_models") else "") + dollars(each["dollars"])
+        return "unpriced" if totals.unpriced_models else "no charge"
+    return ("at least " if totals.unpriced_models else "") + dollars(totals.dollars)
 
 
 def _share(fraction: float | None) -> str:

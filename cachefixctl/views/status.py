@@ -53,6 +53,8 @@ def warnings(status: Status) -> Iterator[str]:
         yield f"New edits are paused: {pipeline.fault}."
     if telemetry.fault:
         yield f"Telemetry: {telemetry.fault}."
+    if telemetry.unrecorded:
+        yield f"Calls missing from `cost` and `quota`: {telemetry.unrecorded:,}. See `cachefixctl logs`."
     for path in filter(None, (pipeline.set_aside, telemetry.set_aside)):
         yield f"A damaged file was set aside as {path}. Delete it when you no longer want it."
     for extension in status.extensions:

@@ -9,8 +9,7 @@ from cachefixctl.term.figures import dollars, span, tokens
 from cachefixctl.term.layout import bold, columns
 from cachefixctl.term.text import printable, short_id
 from cachefixctl.views.status import overview
-from cachefixd.accounting.misses import Miss
-from cachefixd.accounting.tracker import InsightReport, Repaired
+from cachefixd.accounting.reports import Miss, Repaired, WhyReport
 from cachefixd.api.usage import Usage
 from cachefixd.app.control.reports import Status
 from cachefixd.pipeline.reports import ConversationReport
@@ -34,7 +33,7 @@ class Conversation(ConversationReport, kw_only=True):
 class Snapshot(msgspec.Struct):
     status: Status
     conversations: list[Conversation]
-    why: InsightReport
+    why: WhyReport
 
 
 def frame(snapshot: Snapshot, height: int) -> list[str]:

@@ -5,8 +5,7 @@ import time
 from cachefixctl.term.figures import dollars, span
 from cachefixctl.term.layout import counted, styled
 from cachefixctl.term.text import printable
-from cachefixd.accounting.recorder import TelemetryReport
-from cachefixd.accounting.totals import Totals
+from cachefixd.accounting.reports import TelemetryReport, Totals
 from cachefixd.api.quota import Window, percent
 
 _BAR_CELLS = 20

@@ -12,18 +12,10 @@ from cachefixd.api.quota import Quota, read_quota
 from cachefixd.api.usage import Usage
 from cachefixd.base.errors import UserError
 from cachefixd.storage import sqlite
-from cachefixd.storage.store import Store
 
 FILE_NAME = "calls.sqlite"
 VERSION = 1
-# Bounded by count, not by age, so that a wrong clock cannot empty the file.
-MAX_RECORDS = 50_000
 MAX_ID_BYTES = 200
-
-_SCHEMA = """
-CREATE TABLE IF NOT EXISTS calls (id INTEGER PRIMARY KEY, started REAL NOT NULL, record TEXT NOT NULL);
-CREATE INDEX IF NOT EXISTS calls_by_time ON calls (started)
-"""
 
 
 class CallRecord(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, gc=False):
@@ -64,37 +56,6 @@ class CallRecord(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, 
 
 def _clipped(text: str | None) -> str | None:
     return text and text.encode(errors="replace")[:MAX_ID_BYTES].decode(errors="ignore")
-
-
-class RecordWriter:
-    """Appends to the file, which other daemons may be using too."""
-
-    def __init__(self, state_dir: Path, limit: int = MAX_RECORDS) -> None:
-        self.path = state_dir / FILE_NAME
-        self._limit = limit
-        self._store = Store(self.path, [_SCHEMA])
-
-    @property
-    def set_aside(self) -> Path | None:
-        return self._store.set_aside
-
-    def append(self, record: CallRecord) -> None:
-        """Raises one of `sqlite.FAULTS`; the next call starts afresh."""
-        row = (record.started, msgspec.json.encode(record).decode())
-
-        def insert(db: sqlite3.Connection) -> None:
-            newest = db.execute("INSERT INTO calls (started, record) VALUES (?, ?)", row).lastrowid
-            db.execute("DELETE FROM calls WHERE id <= ? - ?", (newest, self._limit))
-
-        try:
-            self._store.write(insert)
-        except sqlite.FAULTS as error:
-            if not sqlite.is_damage(error):
-                raise
-            self._store.write(insert)
-
-    def close(self) -> None:
-        self._store.close()
 
 
 def calls_since(state_dir: Path, since: float) -> Iterator[CallRecord]:

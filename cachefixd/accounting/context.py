@@ -1,4 +1,4 @@
-"""What the accounts need from the daemon around them."""
+"""What accounting needs from the daemon around them."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +9,7 @@ from cachefixd.api.prices import Prices
 
 class Context(Protocol):
     state_dir: Path
+    upstream: str
     prices: Prices  # replaced on reload, so read it at each use
 
     @property

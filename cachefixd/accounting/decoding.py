@@ -1,9 +1,8 @@
 """Undoing a content-encoding piece by piece, so that a small body cannot swell to fill memory."""
 
+import sys
 import zlib
 from collections.abc import Callable
-from types import SimpleNamespace
-from typing import IO, cast
 
 Sink = Callable[[bytes], object]
 
@@ -64,10 +63,22 @@ def _brotli(sink: Sink) -> Sink:
 
 
 def _zstd(sink: Sink) -> Sink:
-    import zstandard
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
 
-    file = cast(IO[bytes], SimpleNamespace(write=sink))
-    return zstandard.ZstdDecompressor().stream_writer(file, write_size=PIECE_BYTES).write
+    stream = zstd.ZstdDecompressor()
+
+    def write(chunk: bytes) -> None:
+        nonlocal stream
+        while chunk or not stream.needs_input:
+            sink(stream.decompress(chunk, PIECE_BYTES))
+            chunk = b""
+            if stream.eof:  # a body may have several frames
+                chunk, stream = stream.unused_data, zstd.ZstdDecompressor()
+
+    return write
 
 
 _DECODERS = {"gzip": _zlib, "x-gzip": _zlib, "deflate": _zlib, "br": _brotli, "zstd": _zstd}

@@ -2,8 +2,6 @@
 
 from typing import Literal, NamedTuple
 
-import msgspec
-
 from cachefixd.api.ttl import TTL_SECONDS
 from cachefixd.api.usage import Usage
 from cachefixd.edits.draft import PrefixChange
@@ -22,21 +20,6 @@ NOISE_TOKENS = 200
 _SLOT_CAUSES: dict[int, Cause] = {TOOLS: "tools", SYSTEM: "system"}
 _COMPACTED = b"This session is being continued from a previous conversation"
 _OPENING_BYTES = 256 << 10
-
-
-class Miss(msgspec.Struct, kw_only=True):
-    time: float
-    conversation: str
-    session_id: str | None
-    model: str
-    cause: Cause
-    caused_by: Literal["client", "cachefix", "time", "unknown"]
-    detail: str
-    block: str | None  # the first that differed
-    excerpt: str | None
-    tokens: int
-    dollars: float | None  # None for an unpriced model
-    prevention: str
 
 
 class Diagnosis(NamedTuple):

@@ -1,57 +1,123 @@
-"""The daemon's own account of its calls. Unlike the observers, it is always on."""
+"""Recording and adding up the daemon's calls. Unlike the observers, this is always on."""
 
-import copy
 import logging
-import time
+import sqlite3
+from collections import deque
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 
-from cachefixd.accounting.calls import CallRecord, RecordWriter, last_calls
+from cachefixd.accounting.calls import FILE_NAME, CallRecord, last_calls
 from cachefixd.accounting.context import Context
-from cachefixd.accounting.totals import Totals
+from cachefixd.accounting.reports import TelemetryReport
+from cachefixd.accounting.totals import CallSpend
 from cachefixd.api.call import Call
-from cachefixd.api.quota import Alert, Quota
 from cachefixd.base.errors import UserError
 from cachefixd.storage import sqlite
+from cachefixd.storage.store import Store
 
+# Bounded by count, not by age, so that a wrong clock cannot empty the file.
+MAX_RECORDS = 50_000
+# Records that may wait for a stalled disk. Each takes under a kilobyte.
+MAX_WAITING = 10_000
 # How far back a restart looks for the last quota reading.
 RECALLED_CALLS = 50
 
 _log = logging.getLogger("cachefixd")
 
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS calls (id INTEGER PRIMARY KEY, started REAL NOT NULL, record TEXT NOT NULL);
+CREATE INDEX IF NOT EXISTS calls_by_time ON calls (started)
+"""
 
-class TelemetryReport(msgspec.Struct, kw_only=True):
-    quota: Quota | None = None  # the latest reading; a window whose reset has passed is out of date
-    warning: Alert | None = None
-    subscriber: bool = False  # if so, dollars are list-price equivalents of quota
-    totals: Totals = msgspec.field(default_factory=Totals)  # since the daemon started
-    fault: str | None = None  # why calls are not being recorded, or not priced
-    set_aside: str | None = None  # where a damaged file went
+
+class RecordWriter:
+    """Appends to the file, which other daemons may be using too."""
+
+    def __init__(self, state_dir: Path, limit: int = MAX_RECORDS) -> None:
+        self.path = state_dir / FILE_NAME
+        self._limit = limit
+        self._store = Store(self.path, [_SCHEMA])
+
+    @property
+    def set_aside(self) -> Path | None:
+        return self._store.set_aside
+
+    def append(self, record: CallRecord) -> None:
+        """Raises one of `sqlite.FAULTS`; the next call starts afresh."""
+        row = (record.started, msgspec.json.encode(record).decode())
+
+        def insert(db: sqlite3.Connection) -> None:
+            newest = db.execute("INSERT INTO calls (started, record) VALUES (?, ?)", row).lastrowid
+            db.execute("DELETE FROM calls WHERE id <= ? - ?", (newest, self._limit))
+
+        try:
+            self._store.write(insert)
+        except sqlite.FAULTS as error:
+            if not sqlite.is_damage(error):
+                raise
+            self._store.write(insert)
+
+    def close(self) -> None:
+        self._store.close()
 
 
 class CallRecorder:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._writer = RecordWriter(context.state_dir)
+        self._spend = CallSpend()
+        self._waiting: deque[CallRecord] = deque()
+        self._overflowed = 0  # only `submit` changes this
         # Replaced whole and never changed in place, so the event loop reads it without a lock.
         self._report = TelemetryReport()
         with suppress(UserError):  # the first write meets the same fault, and reports it
             for record in reversed(list(last_calls(context.state_dir, RECALLED_CALLS))):
-                _note_account(self._report, record)
+                self._update_quota(self._report, record)
 
-    def record(self, call: Call) -> None:
-        """Blocks, and never raises. Call it from one thread at a time."""
+    def submit(self, call: Call) -> None:
+        """Keep a call for the next `flush`. It does not block."""
+        if len(self._waiting) < MAX_WAITING:
+            self._waiting.append(CallRecord.of(call))
+            return
+        if not self._overflowed:
+            _log.warning("[telemetry] the disk is stalled, so calls are missing from %s", self._writer.path)
+        self._overflowed += 1
+
+    def flush(self) -> None:
+        """Write what was submitted. It blocks and never raises; call it from one thread at a time."""
+        while self._waiting:
+            self._record(self._waiting.popleft())
+
+    def report(self) -> TelemetryReport:
+        report, now = self._report, self._context.clock()
+        alerts = report.quota.alerts() if report.quota else []
+        current = [alert for alert in alerts if not 0 < alert.resets_at <= now]
+        return msgspec.structs.replace(
+            report,
+            warning=current[-1] if current else None,
+            fault=report.fault or self._context.prices.fault,
+            unrecorded=report.unrecorded + self._overflowed,
+        )
+
+    def close(self) -> None:
+        if self._waiting:
+            _log.warning("[telemetry] stopping with %d calls not recorded", len(self._waiting))
+        self._writer.close()
+
+    def _record(self, record: CallRecord) -> None:
         before = self._report
-        report = msgspec.structs.replace(before, totals=copy.copy(before.totals), fault=None)
+        report = msgspec.structs.replace(before, fault=None)
         try:
-            record = CallRecord.of(call)
-            _note_account(report, record)
-            report.totals.add(record, self._context.prices)
+            self._update_quota(report, record)
+            self._spend.add(record, self._context.prices)
+            report.totals = self._spend.totals()
             self._writer.append(record)
         except Exception as error:
             cause = error if isinstance(error, sqlite.FAULTS) else type(error).__name__
             report.fault = f"calls are not being recorded in {self._writer.path}: {cause}"
+            report.unrecorded += 1
         report.set_aside = str(self._writer.set_aside) if self._writer.set_aside else None
         if report.fault and report.fault != before.fault:
             _log.warning("[telemetry] %s", report.fault)
@@ -59,20 +125,8 @@ class CallRecorder:
             _log.warning("[telemetry] the call records were damaged; they are kept as %s", report.set_aside)
         self._report = report
 
-    def report(self) -> TelemetryReport:
-        report, now = self._report, time.time()
-        alerts = report.quota.alerts() if report.quota else []
-        current = [alert for alert in alerts if not 0 < alert.resets_at <= now]
-        return msgspec.structs.replace(
-            report, warning=current[-1] if current else None, fault=report.fault or self._context.prices.fault
-        )
-
-    def close(self) -> None:
-        self._writer.close()
-
-
-def _note_account(report: TelemetryReport, record: CallRecord) -> None:
-    if record.usage or record.quota:
-        report.subscriber = record.subscriber
-    if record.quota and not record.quota.is_older_than(report.quota, time.time()):
-        report.quota = record.quota
+    def _update_quota(self, report: TelemetryReport, record: CallRecord) -> None:
+        if record.usage or record.quota:
+            report.subscriber = record.subscriber
+        if record.quota and not record.quota.is_older_than(report.quota, self._context.clock()):
+            report.quota = record.quota

@@ -8,8 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-import msgspec
-
+from cachefixd.accounting.reports import Saving
 from cachefixd.api.prices import MILLION, Rates
 from cachefixd.api.usage import Usage
 from cachefixd.edits.draft import PrefixChange
@@ -21,19 +20,6 @@ from cachefixd.prompt.request import SYSTEM, TOOLS, Prompt
 
 # Images are many bytes and few tokens, so the observed rate is held to that of text.
 TOKENS_PER_BYTE = (0.2, 0.5)
-
-
-class Saving(msgspec.Struct):
-    """Negative where an extension has cost more than it saved."""
-
-    tokens_written: float = 0
-    tokens_read: float = 0  # a repair turns writes into reads, so it makes this negative
-    dollars: float = 0  # leaves out unpriced models
-
-    def add(self, other: "Saving", times: float = 1) -> None:
-        self.tokens_written += other.tokens_written * times
-        self.tokens_read += other.tokens_read * times
-        self.dollars += other.dollars * times
 
 
 Savings = defaultdict[str, Saving]
@@ -105,13 +91,9 @@ def estimate(plan: Plan, changes: list[PrefixChange], rate: float, *, missed: fl
 
 
 def price(savings: Savings, plan: Plan, rates: Rates) -> None:
-    write = write_rate(rates, plan)
+    write = rates.write_rate(plan.state.request.ttl)
     for saving in savings.values():
         saving.dollars = (saving.tokens_written * write + saving.tokens_read * rates.cache_read) / MILLION
-
-
-def write_rate(rates: Rates, plan: Plan) -> float:
-    return rates.cache_write_1h if plan.state.request.ttl == "1h" else rates.cache_write_5m
 
 
 def _first_rewritten(prompt: Prompt, changed: int) -> int:

@@ -1,24 +1,17 @@
-"""Adding up calls."""
-
-import msgspec
+"""Adding up call records."""
 
 from cachefixd.accounting.calls import CallRecord
+from cachefixd.accounting.reports import Totals
+from cachefixd.api.money import Spend
 from cachefixd.api.prices import Prices
 from cachefixd.api.usage import Usage
 
 MAX_UNPRICED_NAMES = 20
 
 
-class Totals(msgspec.Struct, kw_only=True):
+class CallSpend(Spend, gc=False):
     calls: int = 0
     errors: int = 0
-    input: int = 0
-    output: int = 0
-    cache_read: int = 0
-    cache_write: int = 0
-    cache_write_1h: int = 0  # part of `cache_write`
-    hit_rate: float | None = None  # the share of prompt tokens read from the cache
-    dollars: float | None = None  # without unpriced models; None when nothing had a price
     unpriced_models: tuple[str, ...] = ()
 
     @property
@@ -28,22 +21,28 @@ class Totals(msgspec.Struct, kw_only=True):
     def add(self, record: CallRecord, prices: Prices) -> None:
         self.count(record)
         for model, usage in record.billed():
-            self.charge(model, usage, prices.cost(model, usage))
+            self.charge_model(model, usage, prices)
 
     def count(self, record: CallRecord) -> None:
         self.calls += 1
         self.errors += record.status >= 400
 
-    def charge(self, model: str | None, usage: Usage, dollars: float | None) -> None:
-        self.input += usage.input
-        self.output += usage.output
-        self.cache_read += usage.cache_read
-        self.cache_write += usage.cache_write
-        self.cache_write_1h += min(usage.cache_write_1h, usage.cache_write)
-        if prompts := self.input + self.cache_write + self.cache_read:
-            self.hit_rate = self.cache_read / prompts
-        name = model or "unknown"
-        if dollars is not None:
-            self.dollars = (self.dollars or 0) + dollars
-        elif name not in self.unpriced_models and len(self.unpriced_models) < MAX_UNPRICED_NAMES:
+    def charge_model(self, model: str | None, usage: Usage, prices: Prices) -> None:
+        rates, name, unpriced = prices.rates_for(model, usage), model or "unknown", self.unpriced_models
+        self.charge(usage, rates)
+        if rates is None and name not in unpriced and len(unpriced) < MAX_UNPRICED_NAMES:
             self.unpriced_models += (name,)
+
+    def totals(self) -> Totals:
+        return Totals(
+            calls=self.calls,
+            errors=self.errors,
+            input=self.input,
+            output=self.output,
+            cache_read=self.cache_read,
+            cache_write=self.cache_write,
+            cache_write_1h=self.cache_write_1h,
+            hit_rate=self.hit_rate,
+            dollars=self.dollars if self.priced else None,
+            unpriced_models=self.unpriced_models,
+        )

@@ -5,39 +5,17 @@ from collections import defaultdict, deque
 from copy import copy
 from typing import TypeVar
 
-import msgspec
-
 from cachefixd.accounting.context import Context
-from cachefixd.accounting.misses import Miss, diagnose, lost_tokens, slot_name
-from cachefixd.accounting.savings import Saving, Savings, cuts, estimate, price, token_rate, write_rate
+from cachefixd.accounting.misses import diagnose, lost_tokens, slot_name
+from cachefixd.accounting.reports import Miss, Repaired, Saving, WhyReport
+from cachefixd.accounting.savings import Savings, cuts, estimate, price, token_rate
 from cachefixd.api.call import Call
-from cachefixd.api.prices import MILLION
 from cachefixd.edits.draft import PrefixChange
 from cachefixd.edits.plan import Plan
 
 RECENT = 100
 
 T = TypeVar("T")
-
-
-class Repaired(msgspec.Struct, kw_only=True):
-    time: float
-    conversation: str
-    session_id: str | None
-    extension: str
-    block: str  # the first that it kept
-    changes: int
-    excerpt: str
-    tokens: int  # estimated: not written again, less the notes
-
-
-class InsightReport(msgspec.Struct, kw_only=True):
-    """Since the daemon started. Lists have the newest first."""
-
-    misses: list[Miss]
-    repairs: list[Repaired]
-    savings: dict[str, Saving]
-    forgone: dict[str, Saving]  # what would have been saved while edits were paused
 
 
 class SavingsTracker:
@@ -74,7 +52,7 @@ class SavingsTracker:
             price(forgone, plan, rates)
         with self._lock:
             if lost:
-                dollars = lost * (write_rate(rates, plan) - rates.cache_read) / MILLION if rates else None
+                dollars = rates.miss_penalty(lost, usage) if rates else None
                 self._misses.appendleft(_miss(plan, call, changes, lost, dollars))
             self._repairs.extendleft(_repaired(plan, call, changes, savings))
             for totals, amounts in ((self._savings, savings), (self._forgone, forgone)):
@@ -92,9 +70,9 @@ class SavingsTracker:
                     unmade[cut.extension] += sign * cut.tokens
             _keep(self._unmade, plan, unmade)
 
-    def report(self) -> InsightReport:
+    def report(self) -> WhyReport:
         with self._lock:
-            return InsightReport(
+            return WhyReport(
                 misses=list(self._misses),
                 repairs=list(self._repairs),
                 savings={name: copy(saving) for name, saving in self._savings.items()},

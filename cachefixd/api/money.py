@@ -47,12 +47,16 @@ class Spend(Struct, gc=False):
         return self.write_5m_cost + self.write_1h_cost
 
     @property
+    def search_cost(self) -> float:
+        return self.web_searches * WEB_SEARCH_DOLLARS * MILLION
+
+    @property
     def dollars(self) -> float | None:
         """Without unpriced tokens. None if there were no others."""
         if self.unpriced_tokens and not self.priced:
             return None
         tokens = self.input_cost + self.output_cost + self.read_cost + self.write_cost
-        return tokens / MILLION + self.web_searches * WEB_SEARCH_DOLLARS
+        return (tokens + self.search_cost) / MILLION
 
     @property
     def hit_rate(self) -> float | None:

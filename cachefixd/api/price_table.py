@@ -11,8 +11,7 @@ import os
 import sys
 import time
 from contextlib import suppress
-from importlib.machinery import ModuleSpec
-from importlib.util import find_spec, module_from_spec
+from importlib.util import find_spec
 from typing import Any
 
 import platformdirs
@@ -30,9 +29,7 @@ Table = dict[str, list[list[float]]]
 @functools.cache
 def load() -> Table:
     """The table. Raises OSError if the library cannot be read."""
-    # Asking for the version number would cost more than all the rest.
-    data = os.stat(os.path.join(os.path.dirname(_library().origin or ""), "data.py"))
-    source = [FORMAT, data.st_size, data.st_mtime_ns]
+    source = [FORMAT, *_installed_version()]
     path = platformdirs.user_cache_path(APP) / "prices.json"
     with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
         kept = json.loads(path.read_bytes())
@@ -53,11 +50,13 @@ def load() -> Table:
     return _checked(fresh["models"])
 
 
-def _library() -> ModuleSpec:
+def _installed_version() -> list[str]:
+    """The name of the library's `.dist-info` folder. `importlib.metadata` takes longer than all the rest."""
     spec = find_spec("genai_prices")
-    if not spec:
+    if not spec or not spec.origin:
         raise OSError("genai-prices is not installed")
-    return spec
+    beside = os.listdir(os.path.dirname(os.path.dirname(spec.origin)))
+    return sorted(name for name in beside if name.startswith("genai_prices-"))
 
 
 def _checked(models: dict[str, Any]) -> Table:
@@ -71,10 +70,9 @@ def _extract() -> dict[str, Any]:
     """Today's table, and when the next announced change takes effect."""
     from datetime import UTC, datetime
 
-    # Only the data is wanted, and the package's own start-up would import an HTTP client.
-    sys.modules["genai_prices"] = module_from_spec(_library())
-    from genai_prices.data import providers
+    from genai_prices.data_snapshot import get_snapshot
 
+    providers = get_snapshot().providers
     now = datetime.now(UTC)
     table: Table = {}
     changes = [sys.float_info.max]
@@ -98,4 +96,4 @@ def _at(price: Any, start: int) -> float:
 if __name__ == "__main__":
     gc.disable()
     print(json.dumps(_extract()), flush=True)
-    os._exit(0)  # someone is waiting, and taking the library apart again is slow
+    os._exit(0)  # the parent is waiting, and the interpreter's clean-up is slow

@@ -54,10 +54,12 @@ class PostProcessor:
             self._observing.add(partial(self._explain, plan, call, self._pipeline.paused), exchange.size)
 
     def observe(self, call: Call) -> None:
+        # The record does not depend on the queue having room: any task that is waiting will flush it.
+        self.recorder.submit(call)
         self._observing.add(partial(self._observe, call))
 
     def _observe(self, call: Call) -> None:
-        self.recorder.record(call)
+        self.recorder.flush()
         for observer in self._registry.enabled(Observer):
             with observer.guarded():
                 observer.observe(call)

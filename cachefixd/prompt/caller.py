@@ -24,15 +24,11 @@ class Caller:
         values = dict(reversed(named))
         listed = ",".join([value for name, value in named if name == b"anthropic-beta"])
         betas = listed.replace(",", " ").split()
-        auth: Auth = "token" if b"authorization" in values else "api-key"
-        credentials = values.get(b"authorization", "") + values.get(b"x-api-key", "")
-        if "sk-ant-oat" in credentials or "oauth-" in listed:
-            auth = "subscription"
         return cls(
             session_id=next((values[name] for name in SESSION_HEADERS if name in values), None),
             agent_id=values.get(b"x-claude-code-agent-id"),
             request_class=values.get(b"x-claude-code-request-class"),
-            auth=auth,
+            auth=_auth(values, listed),
             betas=tuple(betas),
         )
 
@@ -42,13 +38,21 @@ class Caller:
         return f"{self.session_id}/{self.agent_id or ''}" if self.session_id else ""
 
     def thread(self, prompt: Prompt | None) -> Thread:
-        if self.request_class in ("auxiliary", "compaction") or (prompt and _is_aside(prompt)):
+        if self.request_class in ("auxiliary", "compaction") or (prompt and _is_side_request(prompt)):
             return "auxiliary"
-        billed_so = prompt and b"cc_is_subagent=true" in (prompt.billing or b"")
-        return "subagent" if self.agent_id or self.request_class == "subagent" or billed_so else "main"
+        declared = prompt and b"cc_is_subagent=true" in (prompt.billing or b"")
+        return "subagent" if self.agent_id or self.request_class == "subagent" or declared else "main"
 
 
-def _is_aside(prompt: Prompt) -> bool:
+def _auth(headers: dict[bytes, str], betas: str) -> Auth:
+    """Newer SDKs and Claude Code's key helper send an API key as a bearer token."""
+    token = headers.get(b"authorization")
+    if "sk-ant-oat" in (token or "") + headers.get(b"x-api-key", "") or "oauth-" in betas:
+        return "subscription"
+    return "api-key" if token is None or token.rpartition(" ")[2].startswith("sk-ant-api") else "token"
+
+
+def _is_side_request(prompt: Prompt) -> bool:
     """Titles and probes have no tools. Side questions and compaction leave their own words unmarked."""
     if prompt.fields.get("max_tokens") == 1 or (prompt.billing and not prompt.tools.items):
         return True

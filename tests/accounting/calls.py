@@ -4,6 +4,7 @@ import math
 import random
 import time
 
+from cachefixd.accounting.recorder import CallRecorder
 from cachefixd.api.call import Call
 from cachefixd.api.prices import Prices
 from cachefixd.api.usage import Usage
@@ -16,6 +17,14 @@ DOLLARS = (10 * 4 + 500 * 20 + 90_000 * 0.2 + 9_990 * 8) / 1e6
 LATER = 4_000_000_000
 # Percent of the five-hour quota per million tokens of Opus.
 WEIGHTS = {"input": 10, "output": 50, "cache_read": 0.5, "cache_write_5m": 12.5, "cache_write_1h": 20}
+
+
+class Recorder(CallRecorder):
+    """Writes each call at once."""
+
+    def record(self, call):
+        self.submit(call)
+        self.flush()
 
 
 def host():

@@ -6,15 +6,14 @@ from datetime import datetime
 import pytest
 
 from cachefixctl.term.since import moment
-from cachefixd.accounting.recorder import CallRecorder
 from cachefixd.api.usage import Usage
 from cachefixd.base import paths
-from tests.accounting.calls import DOLLARS, HAIKU, OPUS, WEIGHTS, call, host, unified, working_day
+from tests.accounting.calls import DOLLARS, HAIKU, OPUS, WEIGHTS, Recorder, call, host, unified, working_day
 from tests.support.daemon import ctl, write_config
 
 
 def record(*calls):
-    with closing(CallRecorder(host())) as telemetry:
+    with closing(Recorder(host())) as telemetry:
         for each in calls:
             telemetry.record(each)
 

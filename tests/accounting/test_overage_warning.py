@@ -6,10 +6,9 @@ from contextlib import closing
 
 import pytest
 
-from cachefixd.accounting.recorder import CallRecorder
 from cachefixd.base import paths
 from cachefixd.extensions.overage_warning import Options, OverageWarning
-from tests.accounting.calls import DOLLARS, LATER, call, host, unified
+from tests.accounting.calls import DOLLARS, LATER, Recorder, call, host, unified
 
 
 @pytest.fixture(autouse=True)
@@ -20,7 +19,7 @@ def _log_warnings(caplog):
 def run(*calls, **options):
     """One life of the daemon."""
     observer = OverageWarning(Options(enabled=True, **options), host())
-    with closing(CallRecorder(host())) as telemetry:
+    with closing(Recorder(host())) as telemetry:
         for each in calls:
             telemetry.record(each)
             with observer.guarded():

@@ -8,19 +8,19 @@ from pathlib import Path
 
 import pytest
 
-from cachefixd.accounting.calls import FILE_NAME, CallRecord, RecordWriter, calls_since, kept_from
-from cachefixd.accounting.recorder import CallRecorder
+from cachefixd.accounting.calls import FILE_NAME, CallRecord, calls_since, kept_from
+from cachefixd.accounting.recorder import RecordWriter
 from cachefixd.api.usage import Usage
 from cachefixd.base import paths
 from cachefixd.base.errors import UserError
-from tests.accounting.calls import DOLLARS, HAIKU, USAGE, call, host, unified
+from tests.accounting.calls import DOLLARS, HAIKU, USAGE, Recorder, call, host, unified
 
 ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
 def telemetry():
-    with closing(CallRecorder(host())) as telemetry:
+    with closing(Recorder(host())) as telemetry:
         yield telemetry
 
 
@@ -52,7 +52,7 @@ def test_extras_are_charged_at_their_own_models_price(telemetry):
 def test_records_and_quota_survive_a_restart(telemetry):
     telemetry.record(call(unified(0.5), started=100, conversation="c", thread="subagent"))
     telemetry.close()
-    report = CallRecorder(host()).report()
+    report = Recorder(host()).report()
     assert (report.quota.five_hour.utilization, report.subscriber, report.totals.calls) == (0.5, True, 0)
     [record] = stored(100)
     assert (record.conversation, record.thread, record.usage) == ("c", "subagent", USAGE)
@@ -112,7 +112,7 @@ def test_a_damaged_file_is_set_aside(telemetry, intact):
     path.write_bytes(damaged)
     with pytest.raises(UserError, match="Move it away"):
         stored()
-    with closing(CallRecorder(host())) as restarted:
+    with closing(Recorder(host())) as restarted:
         restarted.record(call())
         report = restarted.report()
     assert (report.fault, report.set_aside) == (None, f"{path}.damaged-1")
@@ -152,10 +152,7 @@ def test_a_deleted_folder_is_made_again(telemetry):
 
 def recording(body):
     """A process that has a `telemetry`."""
-    program = (
-        "from tests.accounting.calls import *; from cachefixd.accounting.recorder import CallRecorder\n"
-        f"telemetry = CallRecorder(host())\n{body}"
-    )
+    program = f"from tests.accounting.calls import *\ntelemetry = Recorder(host())\n{body}"
     return subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, cwd=ROOT, text=True)
 
 
@@ -175,3 +172,13 @@ def test_daemons_that_start_together_and_are_killed_lose_nothing():
     for process in [recording(body) for _ in range(3)]:
         process.communicate()
     assert len(stored()) == 300
+
+
+def test_calls_wait_for_a_stalled_disk_and_any_beyond_the_limit_are_counted(telemetry, monkeypatch, caplog):
+    monkeypatch.setattr("cachefixd.accounting.recorder.MAX_WAITING", 5)
+    for _ in range(8):
+        telemetry.submit(call())
+    telemetry.flush()
+    assert len(list(calls_since(paths.state_dir(), 0))) == 5
+    assert telemetry.report().unrecorded == 3
+    assert "calls are missing" in caplog.text

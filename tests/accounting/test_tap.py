@@ -1,22 +1,27 @@
 import gzip
 import json
 import random
+import sys
 import tracemalloc
 import zlib
 
 import brotli
 import pytest
-import zstandard
 
 from cachefixd.accounting.tap import ResponseUsage, UsageTap, decode_body
 from cachefixd.api.usage import Usage
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 ENCODERS = {
     "identity": bytes,
     "gzip": lambda data: gzip.compress(data[:99]) + gzip.compress(data[99:]),
     "deflate": zlib.compress,
     "br": lambda data: brotli.compress(data, quality=1),
-    "zstd": zstandard.compress,
+    "zstd": lambda data: zstd.compress(data[:99]) + zstd.compress(data[99:]),
     "GZIP, br": lambda data: brotli.compress(gzip.compress(data), quality=1),
 }
 COUNTS = {

@@ -6,7 +6,8 @@ from contextlib import closing
 import pytest
 
 from cachefixctl.claude_code.settings import settings_path
-from cachefixd.accounting.calls import CallRecord, RecordWriter
+from cachefixd.accounting.calls import CallRecord
+from cachefixd.accounting.recorder import RecordWriter
 from cachefixd.api.usage import Usage
 from cachefixd.base import paths
 from tests.install.support import NODE_HEALTH, ctl, read_settings, web_server, write_settings

@@ -7,8 +7,7 @@ from typing import Literal
 
 import msgspec
 
-from cachefixd.accounting.recorder import TelemetryReport
-from cachefixd.accounting.savings import Saving
+from cachefixd.accounting.reports import Saving, TelemetryReport
 from cachefixd.extension_api.reports import ExtensionReport
 from cachefixd.pipeline.reports import PipelineReport
 from cachefixd.proxy.reports import Counters

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from cachefixd.accounting.calls import CallRecord
-from cachefixd.accounting.totals import Totals
+from cachefixd.accounting.totals import CallSpend
 from cachefixd.api.prices import Prices
 from cachefixd.api.quota import Quota
 
@@ -36,13 +36,13 @@ def project(recent: Iterable[CallRecord], latest: Quota, prices: Prices) -> Proj
     if len(samples) < MIN_SAMPLES:
         return Projection(window_samples=len(samples))
     minutes = _minutes(samples[0][1], latest)
-    totals = Totals()
+    spend = CallSpend()
     for record, _ in samples[1:]:  # the first one only marks the start
-        totals.add(record, prices)
-    dollars = None if totals.unpriced_models else totals.dollars
+        spend.add(record, prices)
+    dollars = None if spend.unpriced_models else spend.dollars
     return Projection(
         min_to_100=min(_minutes_left([quota for _, quota in samples], latest), default=None),
-        tokens_per_min=round(totals.tokens / minutes),
+        tokens_per_min=round(spend.tokens / minutes),
         cost_per_hr_usd_coarse=None if dollars is None else round(dollars / minutes * 60, 2),
         window_samples=len(samples),
         window_minutes=round(minutes, 1),

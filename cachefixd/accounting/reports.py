@@ -1,0 +1,97 @@
+"""What the control API says about usage, misses and savings. A new field needs a default."""
+
+from typing import Literal
+
+import msgspec
+
+from cachefixd.api.quota import Alert, Quota
+
+CausedBy = Literal["client", "cachefix", "time", "unknown"]
+
+
+class Totals(msgspec.Struct, kw_only=True):
+    calls: int = 0
+    errors: int = 0
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_1h: int = 0  # part of `cache_write`
+    hit_rate: float | None = None  # the share of prompt tokens read from the cache
+    dollars: float | None = None  # without unpriced models; None when nothing had a price
+    unpriced_models: tuple[str, ...] = ()
+
+
+class TelemetryReport(msgspec.Struct, kw_only=True):
+    quota: Quota | None = None  # the latest reading; a window whose reset has passed is out of date
+    warning: Alert | None = None
+    subscriber: bool = False  # if so, dollars are list-price equivalents of quota
+    totals: Totals = msgspec.field(default_factory=Totals)  # since the daemon started
+    fault: str | None = None  # why calls are not being recorded, or not priced
+    set_aside: str | None = None  # where a damaged file went
+    unrecorded: int = 0  # calls since the daemon started that are missing from the call records
+
+
+class Saving(msgspec.Struct):
+    """Negative where an extension has cost more than it saved."""
+
+    tokens_written: float = 0
+    tokens_read: float = 0  # a repair turns writes into reads, so it makes this negative
+    dollars: float = 0  # leaves out unpriced models
+
+    def add(self, other: "Saving", times: float = 1) -> None:
+        self.tokens_written += other.tokens_written * times
+        self.tokens_read += other.tokens_read * times
+        self.dollars += other.dollars * times
+
+
+class Miss(msgspec.Struct, kw_only=True):
+    time: float
+    conversation: str
+    session_id: str | None
+    model: str
+    cause: str  # a `Cause.why_name`
+    caused_by: CausedBy
+    detail: str
+    block: str | None  # the first that differed
+    excerpt: str | None
+    tokens: int
+    dollars: float | None  # None for an unpriced model
+    prevention: str
+    api_reason: str | None = None  # the API's own, if the request asked for diagnostics
+
+
+class Repaired(msgspec.Struct, kw_only=True):
+    time: float
+    conversation: str
+    session_id: str | None
+    extension: str
+    block: str  # the first that it kept
+    changes: int
+    excerpt: str
+    tokens: int  # estimated: not written again, less the notes
+
+
+class Uncached(msgspec.Struct, kw_only=True):
+    """Calls of one program that repeat their prefix and use no cache at all."""
+
+    time: float  # of the latest, which the next two fields are also about
+    conversation: str
+    session_id: str | None
+    model: str
+    calls: int
+    tokens: int  # repeated, and paid for in full
+    dollars: float | None  # estimated: what caching would have saved, net of its writes
+    has_markers: bool  # if so, the upstream ignores them
+    detail: str
+    prevention: str
+
+
+class WhyReport(msgspec.Struct, kw_only=True):
+    """Since the daemon started. Lists have the newest first."""
+
+    misses: list[Miss]
+    repairs: list[Repaired]
+    savings: dict[str, Saving]
+    forgone: dict[str, Saving]  # what would have been saved while edits were paused
+    uncached: list[Uncached] = []

@@ -1,30 +1,41 @@
-"""Blocking work that no request waits for, done in order and off the event loop."""
+"""The two ways to run disk work in a thread: queued for later, or at once with a timeout."""
 
+import errno
 import logging
+import math
+import queue
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
+from typing import Any, TypeVar
 
 import trio
 
-# What may wait for a slow or stalled disk.
+# How many tasks may queue up behind a slow disk, and how much memory they may hold.
 BACKLOG = 1000
 BACKLOG_BYTES = 8 << 20
 FLUSH_SECONDS = 5
+# Long, because a conversation loses its edits if its journal is given up on.
+STALL_SECONDS = 10.0
+
+T = TypeVar("T")
 
 _log = logging.getLogger("cachefixd")
 
 
 class BackgroundQueue:
+    """Blocking tasks that no request waits for, run in order and off the event loop."""
+
     def __init__(self) -> None:
         self._waiting: deque[tuple[Callable[[], object], int]] = deque()
         self._arrived = trio.Event()
         self._working = threading.Lock()
-        # Each has one writer: the event loop, and the worker.
+        # Two totals, so that each has one writer and needs no lock: the event loop, and the worker thread.
         self._bytes_added = self._bytes_done = 0
 
     def add(self, task: Callable[[], object], holds: int = 0) -> bool:
-        """False if too much is waiting already. `holds` is the bytes that the chore keeps in memory."""
+        """False if too much is waiting already. `holds` is the bytes that the task keeps in memory."""
         if len(self._waiting) >= BACKLOG or (holds and self._bytes_added - self._bytes_done > BACKLOG_BYTES):
             return False
         self._bytes_added += holds
@@ -33,14 +44,16 @@ class BackgroundQueue:
         return True
 
     async def done(self) -> None:
-        """Wait for the chores that were added before, but not for a stalled disk."""
+        """Wait for the tasks that were added before, for at most `FLUSH_SECONDS`."""
         reached, token = trio.Event(), trio.lowlevel.current_trio_token()
-        self.add(lambda: token.run_sync_soon(reached.set))
+        # Not through `add`, which refuses tasks when the queue is full.
+        self._waiting.append((lambda: token.run_sync_soon(reached.set), 0))
+        self._arrived.set()
         with trio.move_on_after(FLUSH_SECONDS):
             await reached.wait()
 
     async def run(self) -> None:
-        """When cancelled, it first does what is waiting."""
+        """When cancelled, it first runs the tasks that are waiting."""
         try:
             while True:
                 await self._arrived.wait()
@@ -51,7 +64,7 @@ class BackgroundQueue:
                 await trio.to_thread.run_sync(self._work, abandon_on_cancel=True)
 
     def _work(self) -> None:
-        with self._working:  # the last round may begin while an abandoned one goes on
+        with self._working:  # the final flush may start while an abandoned thread is still at work
             while self._waiting:
                 task, holds = self._waiting.popleft()
                 try:
@@ -59,3 +72,42 @@ class BackgroundQueue:
                 except Exception as error:
                     _log.warning("A background task failed: %s", type(error).__name__)
                 self._bytes_done += holds
+
+
+class TimeoutExecutor:
+    """Makes calls that may never return, as on a stalled disk, without the caller waiting for ever."""
+
+    def __init__(self) -> None:
+        self._busy = threading.Lock()
+        self._due = math.inf
+
+    def run(self, work: Callable[[], T]) -> T:
+        """One at a time, from any thread. Work that times out goes on, and until it ends all calls fail."""
+        while not self._busy.acquire(timeout=max(min(self._due - time.monotonic(), STALL_SECONDS), 0)):
+            if time.monotonic() >= self._due:
+                raise _stalled()
+        self._due = time.monotonic() + STALL_SECONDS
+        outcomes: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+        def deliver(outcome: object) -> None:
+            self._release()
+            outcomes.put(outcome)
+
+        try:
+            trio.lowlevel.start_thread_soon(work, deliver)
+        except RuntimeError as error:
+            self._release()
+            raise OSError(errno.EAGAIN, "no thread can be started") from error
+        try:
+            result: T = outcomes.get(timeout=STALL_SECONDS).unwrap()
+        except queue.Empty:
+            raise _stalled() from None
+        return result
+
+    def _release(self) -> None:
+        self._due = math.inf
+        self._busy.release()
+
+
+def _stalled() -> TimeoutError:
+    return TimeoutError(f"the disk has not answered for {STALL_SECONDS:g} s")

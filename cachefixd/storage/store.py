@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from cachefixd.storage import sqlite
-from cachefixd.storage.timeouts import TimeoutExecutor
+from cachefixd.storage.background import TimeoutExecutor
 
 # Once a lock has outlasted one full wait, as that of a suspended process does, later calls wait only this.
 STILL_BUSY_SECONDS = 0.02

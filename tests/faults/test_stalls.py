@@ -1,7 +1,6 @@
 """A journal that does not answer, and clients that do not wait for it."""
 
 import sqlite3
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -44,7 +43,7 @@ def test_an_edit_that_is_stored_too_late_to_be_sent_is_not_replayed(api, machine
     with machine.stalled_disk():
         chat.step()
         assert pointers(api) == 1
-        time.sleep(0.2)  # for the writes that follow the reply to be refused
+        settle()  # the writes that follow the reply are refused too
     rigged.stop()
     rigged.start()
     chat.ask("Task 3")

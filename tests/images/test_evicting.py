@@ -63,6 +63,40 @@ def test_an_upstream_with_the_documented_limit_can_be_met():
         assert opened(images(rig.last)[0]).size == (2000, 20)
 
 
+GATEWAY = {"upstream": "https://gateway.test"}
+PDF = {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": "JVBERi0x"}}
+
+
+@pytest.mark.parametrize(
+    ("proxy", "options", "width"),
+    [({}, {}, 2400), (GATEWAY, {}, 2000), (GATEWAY, {"many_max_dim": 3000}, 2400)],
+    ids=["the API", "a gateway", "a gateway that is known to lead to the API"],
+)
+def test_behind_a_gateway_many_images_meet_the_stricter_clouds_limit(rig, chat, proxy, options, width):
+    rig.configure(proxy=proxy)
+    rig.switch("image-strip", **options)
+    show(chat, screenshot(0, 2400, 24), *map(screenshot, range(20)))
+    assert opened(images(rig.last)[0]).width == width
+
+
+@pytest.mark.parametrize("in_result", [True, False])
+def test_behind_a_gateway_pdfs_count_towards_the_twenty(rig, chat, in_result):
+    rig.configure(proxy=GATEWAY)
+    show(chat, screenshot(0, 2400, 24), *map(screenshot, range(19)))
+    assert opened(images(rig.last)[0]).width == 2400
+    if not in_result:
+        chat.messages[-1]["content"].append(PDF)
+    show(chat, PDF if in_result else WORDS)
+    assert opened(images(rig.last)[0]).width == 2000
+
+
+@pytest.mark.parametrize(("proxy", "shrunk"), [({}, False), (GATEWAY, True)])
+def test_behind_a_gateway_an_image_has_at_most_five_megabytes(rig, chat, proxy, shrunk):
+    rig.configure(proxy=proxy)
+    show(chat, screenshot(0, weight=5_100_000))
+    assert (len(images(rig.last)[0]["source"]["data"]) <= 5_000_000) == shrunk
+
+
 def test_an_old_image_that_cannot_be_resized_does_not_block_the_conversation(rig, chat):
     show(chat, claiming(4000, 10))
     show(chat, *map(screenshot, range(20)))

@@ -6,6 +6,7 @@ from PIL import Image
 
 from cachefixctl.simulator.images import Image as Judged
 from cachefixctl.simulator.models import Model
+from cachefixd.api.models import vision_limits
 from cachefixd.base.lru import LruCache
 from cachefixd.extensions.image_strip import limits
 from cachefixd.extensions.image_strip.headers import read_header
@@ -49,11 +50,11 @@ def test_a_cut_or_damaged_header_never_raises(kind, mode, options):
     "model", ["claude-opus-5-6", "claude-opus-4-7", "claude-sonnet-4-6", "claude-haiku-4-5"]
 )
 def test_limits_and_costs_agree_with_the_simulator(model):
-    rng, sight, judge = random.Random(1), limits.sight(model), Model.named(model)
-    assert sight.images == judge.max_images
+    rng, vision, judge = random.Random(1), vision_limits(model), Model.named(model)
+    assert vision.images == judge.max_images
     for _ in range(200):
         width, height = rng.randint(1, 9000), rng.randint(1, 9000)
-        assert limits.tokens(width, height, sight) == Judged(width, height, 0).tokens(judge)
+        assert limits.tokens(width, height, vision) == Judged(width, height, 0).tokens(judge)
 
 
 def test_the_memo_forgets_what_was_used_longest_ago():

@@ -1,4 +1,7 @@
+"""Resizing and evicting images."""
+
 from collections import Counter
+from collections.abc import Callable
 
 from cachefixd.edits.history_editor import HistoryEditor
 from cachefixd.edits.reasons import Reason
@@ -14,7 +17,7 @@ from cachefixd.extensions.image_strip.processor import ImageProcessor
 from cachefixd.prompt.request import Prompt
 from cachefixd.prompt.turns import Turn
 
-# The counters that the log line names, and its word for each.
+# The counters that the log line names, and its word for image.
 LOGGED = {
     "images_stripped_keep_last": "keep_last",
     "resize_succeeded": "resized",
@@ -27,16 +30,6 @@ LOGGED = {
     "dimension_probe_fail_count": "corrupt",
     "too_large_to_decode_count": "too_large",
 }
-# These describe the latest request that had images.
-GAUGES = (
-    "total_images",
-    "count_axis_path",
-    "request_bytes_before",
-    "request_bytes_after",
-    "request_bytes_headroom",
-    "image_bytes_total",
-    "estimated_image_tokens_total",
-)
 
 
 class ImageStrip(HistoryRewrite[Options]):
@@ -59,7 +52,17 @@ class ImageStrip(HistoryRewrite[Options]):
         "Raise image-strip's `keep_last`, or /clear before a limit is reached.",
         ours=True,
     )
-    counter_names = (*LOGGED, "resize_attempted", "image_bytes_dropped", *GAUGES)
+    counter_names = (*LOGGED, "resize_attempted", "image_bytes_dropped")
+    # These describe the latest request that had images.
+    gauge_names = (
+        "total_images",
+        "count_axis_path",
+        "request_bytes_before",
+        "request_bytes_after",
+        "request_bytes_headroom",
+        "image_bytes_total",
+        "estimated_image_tokens_total",
+    )
 
     def __init__(self, options: Options, context: ExtensionContext) -> None:
         super().__init__(options, context)
@@ -73,23 +76,23 @@ class ImageStrip(HistoryRewrite[Options]):
         return turn.images > 0
 
     def rewrite(self, editor: TurnEditor) -> None:
-        """What is worth doing to a new image, but not worth a miss."""
-        options, images = self.options, RequestImages(self._processor, editor.prompt.model, lambda _: editor)
+        """Edits that are worth making to a new image, but not worth a miss on an old one."""
+        options, images = self.options, self._new_collection(editor.prompt, lambda _: editor)
         images.add_turn(editor.number, editor.record, only={block.index for block in editor.fresh})
-        side = lasting_side(options)
-        for picture in images.pictures:
-            if options.preserve_detail and (header := picture.facts.header):
+        side = lasting_side(options, images.upstream)
+        for image in images.present:
+            if options.preserve_detail and (header := image.info.header):
                 size = header.width, header.height
-                if limits.native_size(*size, images.sight, side) != size:
-                    images.shrink(picture, side)
-            if options.guard and picture.facts.mislabelled:
-                images.relabel(picture)
+                if limits.native_size(*size, images.vision, side) != size:
+                    images.shrink(image, side)
+            if options.guard and image.info.mislabelled:
+                images.relabel(image)
         self._log_faults(images)
 
     def evict(self, history: HistoryEditor) -> None:
         if not history.prompt.chain[-1].images:
             return
-        images = RequestImages(self._processor, history.prompt.model, history.editor)
+        images = self._new_collection(history.prompt, history.editor)
         for number, record in enumerate(history.records):
             images.add_turn(number, record)
         if images.offered:
@@ -97,29 +100,31 @@ class ImageStrip(HistoryRewrite[Options]):
             self._log_faults(images)
             self._report(images, history)
 
+    def _new_collection(self, prompt: Prompt, editor: Callable[[int], TurnEditor]) -> RequestImages:
+        upstream = limits.of_upstream(self.context.upstream, self.options)
+        return RequestImages(self._processor, prompt.model, upstream, editor)
+
     def _log_faults(self, images: RequestImages) -> None:
-        """At once, since the API will most likely refuse the request."""
+        """Logged at once, since the API will most likely refuse the request."""
         if words := _words(images.faults):
             self.log(f"[image-guard] {words}")
 
     def _report(self, images: RequestImages, history: HistoryEditor) -> None:
-        pictures, before, after = images.pictures, history.client_size, history.size
+        present, before, after = images.present, history.client_size, history.size
         headroom = self.options.request_size_max - after
-        readings = (
-            images.offered,
-            int(len(pictures) > limits.MANY),
-            before,
-            after,
-            headroom,
-            sum(each.facts.size for each in pictures),
-            sum(images.tokens(each.facts) for each in pictures),
+        self.gauges.update(
+            total_images=images.offered,
+            count_axis_path=int(len(present) + images.documents > limits.MANY),
+            request_bytes_before=before,
+            request_bytes_after=after,
+            request_bytes_headroom=headroom,
+            image_bytes_total=sum(image.info.size for image in present),
+            estimated_image_tokens_total=sum(images.tokens(image.info) for image in present),
         )
-        for name, reading in zip(GAUGES, readings, strict=True):
-            self.counters[name] = reading
         if words := _words(history.counts):
             history.activity.lines.append(
                 f"[image-guard] {words} req_bytes={_short(before)}->{_short(after)} "
-                f"(headroom={_short(headroom)}) images={images.offered}->{len(pictures)}"
+                f"(headroom={_short(headroom)}) images={images.offered}->{len(present)}"
             )
 
 

@@ -7,7 +7,7 @@ import binascii
 import struct
 from typing import NamedTuple
 
-# Decoded, that is 400 MB. The API's own limit is 64 million.
+# An image of this many pixels takes 400 MB to decode. The API's own limit is 64 million.
 MAX_PIXELS = 100_000_000
 MAX_SIDE = 65_535
 # Metadata comes in segments of up to 64 KB, so real files have far fewer.
@@ -27,7 +27,7 @@ class Header(NamedTuple):
         return max(self.width, self.height)
 
     @property
-    def absurd(self) -> bool:
+    def too_large(self) -> bool:
         return self.width * self.height > MAX_PIXELS or self.side > MAX_SIDE
 
 
@@ -81,5 +81,5 @@ def _webp_size(start: bytes) -> tuple[int, int]:
 
 def _bytes(data: str, offset: int, count: int) -> bytes:
     group, skip = divmod(offset, 3)
-    letters = data[4 * group : 4 * ((offset + count + 2) // 3)]
-    return binascii.a2b_base64(letters, strict_mode=True)[skip : skip + count]
+    encoded = data[4 * group : 4 * ((offset + count + 2) // 3)]
+    return binascii.a2b_base64(encoded, strict_mode=True)[skip : skip + count]

@@ -1,42 +1,41 @@
 """What the API accepts of images, and what they cost."""
 
 import functools
-import re
 from bisect import bisect_right
 from math import ceil
 from typing import NamedTuple
 
-from cachefixd.api.models import model_name
+from cachefixd.api.hosts import is_anthropic
+from cachefixd.api.models import VisionLimits
+from cachefixd.extensions.image_strip.options import Options
 
 SIDE = 8000
 # In a request with more images than this, all of them have a lower limit.
 MANY = 20
-# Whether the API's "10 MB" of base64 is decimal is not documented.
-IMAGE_BYTES = 10_000_000
-# What every model takes.
+# The number of images that every model takes.
 SAFE_COUNT = 100
 
 _PATCH = 28
-_VERSION = re.compile(r"[a-z]+-(\d+)-(\d+)")
 
 
-class VisionLimits(NamedTuple):
-    """How a model sees images. The API scales each down until it is within `side` and `tokens`."""
-
-    side: int
-    tokens: int
-    images: int | None  # in one request; None for a model that we do not know
+class UpstreamLimits(NamedTuple):
+    many_side: int  # the longest side in a request with more than `MANY` images
+    image_bytes: int  # of one image's base64
+    counts_documents: bool  # whether PDFs count towards `MANY`
 
 
-@functools.lru_cache(64)
-def sight(model: str) -> VisionLimits:
-    """An unknown model is taken to see as much detail as any, so that none is thrown away."""
-    name = _VERSION.fullmatch(model_name(model))
-    if not name:
-        return VisionLimits(2576, 4784, None)
-    version = int(name[1]), int(name[2])
-    count = 600 if version >= (4, 6) else SAFE_COUNT
-    return VisionLimits(2576, 4784, count) if version >= (4, 7) else VisionLimits(1568, 1568, count)
+# 2000 pixels are documented, but 3000 are enforced. Whether the "10 MB" are decimal is not documented.
+_CLAUDE_API = UpstreamLimits(3000, 10_000_000, counts_documents=False)
+# A gateway may lead to Bedrock or Vertex, which are stricter, and nothing in a request says whether it does.
+_GATEWAY = UpstreamLimits(2000, 5_000_000, counts_documents=True)
+
+
+def of_upstream(url: str, options: Options) -> UpstreamLimits:
+    usual = _CLAUDE_API if is_anthropic(url) else _GATEWAY
+    return usual._replace(
+        many_side=options.many_max_dim or usual.many_side,
+        image_bytes=options.image_size_max or usual.image_bytes,
+    )
 
 
 def native_size(width: int, height: int, model: VisionLimits, side: int = SIDE) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""Measuring and resizing, each done once. It all blocks, and may be called from any thread."""
+"""Measuring and resizing images, with the results cached. It is slow, and any thread may call it."""
 
 import signal
 import subprocess
@@ -13,14 +13,14 @@ from cachefixd.extensions.image_strip.headers import MEDIA_TYPES, Header, read_h
 from cachefixd.prompt.parts import Block
 from cachefixd.prompt.rawjson import Path, digest, utf8
 
-# About 500 bytes each.
+# An entry takes about 500 bytes.
 REMEMBERED_IMAGES = 8192
-# The journal keeps what was sent. This is for a refused request's retry, and an image that is read again.
+# The journal keeps the resized images that were sent. This cache serves retries and repeated images.
 REMEMBERED_BYTES = 8 << 20
 RESIZE_SECONDS = 60
 
 _ENTRY_BYTES = 500
-# Endings that say nothing about the image: a broken installation, or the service being stopped.
+# Exit codes that say nothing about the image: a broken installation, or the service being stopped.
 _NOT_RUN = (1, -signal.SIGTERM, -signal.SIGINT)
 
 
@@ -31,20 +31,32 @@ class ImageInfo(NamedTuple):
     mislabelled: bool = False
 
 
+class Media(NamedTuple):
+    """What one block of a message holds."""
+
+    images: tuple[ImageInfo, ...]
+    documents: int
+
+
 class ImageProcessor:
     def __init__(self, counters: Counter[str]) -> None:
-        # Not a request's tally: the API refuses a corrupt image, and a refused request's tally is dropped.
+        # Faults are counted on the extension directly: the API refuses a request with a corrupt image,
+        # and the counts of a refused request are dropped.
         self._counters = counters
-        self._facts = LruCache[Hashable, tuple[ImageInfo, ...]](REMEMBERED_IMAGES)
+        self._known = LruCache[Hashable, Media](REMEMBERED_IMAGES)
         self._resized = LruCache[Hashable, str](REMEMBERED_BYTES)
         self._decoding = threading.Lock()  # one at a time, to bound the memory
 
-    def survey(self, key: bytes, load: Callable[[], Block], counts: Counter[str]) -> tuple[ImageInfo, ...]:
-        """The images in the block whose digest is `key`. `counts` learns of faults that are new."""
-        found = self._facts.get(key)
+    def find_media(self, key: bytes, load: Callable[[], Block], counts: Counter[str]) -> Media:
+        """Look into the block whose digest is `key`. New faults are added to `counts`."""
+        found = self._known.get(key)
         if found is None:
-            found = tuple(self._measure(path, image, counts) for path, image in _images(load()))
-            self._facts.put(key, found, len(found) or 1)
+            items = _items(load())
+            images = [
+                self._measure(path, item, counts) for path, item in items if item.get("type") == "image"
+            ]
+            found = Media(tuple(images), sum(item.get("type") == "document" for _, item in items))
+            self._known.put(key, found, len(images) or 1)
         return found
 
     def resize(self, data: str, size: tuple[int, int], max_bytes: int, counts: Counter[str]) -> str:
@@ -66,7 +78,7 @@ class ImageProcessor:
         if not isinstance(source, dict) or not isinstance(data := source.get("data"), str):
             return ImageInfo(path)
         header, label = read_header(data), source.get("media_type")
-        if header and not header.absurd:
+        if header and not header.too_large:
             return ImageInfo(path, len(data), header, label != header.media_type)
         if header:
             self._count("too_large_to_decode_count", counts)
@@ -80,12 +92,11 @@ class ImageProcessor:
         counts[name] += 1
 
 
-def _images(block: Block) -> list[tuple[Path, Any]]:
-    if block["type"] != "tool_result":
-        return [((), block)] if block["type"] == "image" else []
-    return [
-        (("content", at), item) for at, item in enumerate(block["content"]) if item.get("type") == "image"
-    ]
+def _items(block: Block) -> list[tuple[Path, Any]]:
+    """The blocks inside a tool result, or else the block itself."""
+    if block["type"] == "tool_result" and isinstance(block.get("content"), list):
+        return [(("content", at), item) for at, item in enumerate(block["content"])]
+    return [((), block)]
 
 
 def _run_resize(data: bytes, *arguments: int) -> str:

@@ -2,7 +2,7 @@
 
 It writes nothing for an image that is damaged, or that it cannot make small enough.
 
-It is a process because Pillow holds the interpreter's lock in some codecs, which would stall every stream.
+It is a process because Pillow holds the GIL in some codecs, which would stall every stream.
 The pixels' memory then also goes back to the system, and a decoder that crashes takes nothing with it.
 """
 

@@ -1,7 +1,7 @@
 """What pings have cost on each local day. It is on disk, so restarts and other daemons share one cap."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from sqlite3 import Connection
@@ -10,7 +10,6 @@ from typing import NamedTuple
 from cachefixd.storage import sqlite
 
 FILE_NAME = "keep-alive.sqlite"
-VERSION = 1
 KEPT_DAYS = 40
 
 _SCHEMA = "CREATE TABLE IF NOT EXISTS days (day TEXT PRIMARY KEY, dollars REAL NOT NULL)"
@@ -22,14 +21,15 @@ class Reservation(NamedTuple):
 
 
 class DailyBudget:
-    """Its methods block, and raise OSError with the next step."""
+    """Its methods do file I/O, and raise OSError with a message for the user."""
 
-    def __init__(self, state_dir: Path) -> None:
+    def __init__(self, state_dir: Path, clock: Callable[[], float]) -> None:
+        self._clock = clock
         self._path = state_dir / FILE_NAME
 
     def reserve(self, dollars: float, cap: float) -> Reservation | None:
         """Count `dollars` as spent today, unless that would pass the cap."""
-        day = time.strftime("%Y-%m-%d", time.localtime(time.time()))
+        day = time.strftime("%Y-%m-%d", time.localtime(self._clock()))
         with self._transaction() as connection:
             connection.execute("INSERT OR IGNORE INTO days VALUES (?, 0)", (day,))
             connection.execute(
@@ -42,7 +42,7 @@ class DailyBudget:
             return Reservation(day, dollars) if taken.rowcount else None
 
     def settle(self, reservation: Reservation, dollars: float) -> None:
-        """Put the real cost in the deposit's place."""
+        """Replace the reserved amount with the real cost."""
         with self._transaction() as connection:
             change = dollars - reservation.dollars
             connection.execute(

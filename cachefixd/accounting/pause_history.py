@@ -1,8 +1,8 @@
 """What the per-call records show of this user's pauses. They hold every daemon's calls, across restarts."""
 
 import threading
-import time
 from collections import deque
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,7 +43,8 @@ class PauseStats(NamedTuple):
 
 
 class PauseHistory:
-    def __init__(self, state_dir: Path) -> None:
+    def __init__(self, state_dir: Path, clock: Callable[[], float]) -> None:
+        self._clock = clock
         # Each is replaced whole, so the event loop reads them without the lock.
         self.balances: dict[Thread, PauseStats] = {"main": PauseStats(), "subagent": PauseStats()}
         self.looked = 0.0
@@ -55,7 +56,7 @@ class PauseHistory:
     def catch_up(self) -> None:
         """Blocks; raises UserError for a bad file."""
         with self._lock:
-            now = time.time()
+            now = self._clock()
             since = max(min(self.looked, now) - OVERLAP_SECONDS, now - MEMORY_SECONDS)
             for record in calls_since(self._state_dir, since):
                 if record.started <= now and (step := self._gaps.step(record)):

@@ -1,4 +1,3 @@
-import time
 from contextlib import suppress
 from typing import Literal
 
@@ -45,7 +44,7 @@ class TtlManagement(MarkerRule[Options], Observer[Options]):
         from cachefixd.accounting.pause_history import PauseHistory
 
         super().__init__(options, context)
-        self._pause_history = PauseHistory(context.state_dir)
+        self._pause_history = PauseHistory(context.state_dir, context.clock)
         self._in_overage: dict[Auth, bool] = {"subscription": True}  # until a response says otherwise
         self._learn()
 
@@ -94,6 +93,6 @@ class TtlManagement(MarkerRule[Options], Observer[Options]):
         """Blocks."""
         options = self.options
         adaptive = options.enabled and "adaptive" in (options.main, options.subagent)
-        if adaptive and abs(time.time() - self._pause_history.looked) >= LOOK_SECONDS:
+        if adaptive and abs(self.context.clock() - self._pause_history.looked) >= LOOK_SECONDS:
             with suppress(UserError):  # the recorder meets the same fault, and reports it
                 self._pause_history.catch_up()

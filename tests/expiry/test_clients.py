@@ -10,6 +10,7 @@ import pytest
 import trio
 
 from cachefixd.extensions.keep_alive.clients import find_client
+from cachefixd.proxy.body_memory import BodyMemory
 from cachefixd.proxy.connection import Connection
 from cachefixd.proxy.reports import Counters
 from cachefixd.proxy.responses import json_response
@@ -42,7 +43,9 @@ async def client_behind(listener, among):
 
     answered = trio.Event()
     await trio.lowlevel.wait_readable(listener)
-    connection = Connection(SocketStream(listener.accept()[0]), handle, ProxySettings, Counters())
+    connection = Connection(
+        SocketStream(listener.accept()[0]), handle, ProxySettings, Counters(), BodyMemory(1 << 20)
+    )
     async with trio.open_nursery() as nursery:
         nursery.start_soon(connection.serve)
         await answered.wait()
@@ -61,10 +64,10 @@ async def test_the_client_is_told_from_its_twin_and_watched_until_it_exits(home,
     with running(home / "claude-twin.py", other) as twin, running(home / "claude.py", ours) as process:
         client = await client_behind(listeners[0], [twin.pid, process.pid])
         assert client.process.pid == process.pid
-        assert client.is_there()  # though its connection has been closed
+        assert client.is_running()  # though its connection has been closed
         process.stdin.close()
         process.wait()
-        assert not client.is_there()
+        assert not client.is_running()
 
 
 async def test_a_tunnel_is_no_client(home, listeners):

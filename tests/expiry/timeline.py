@@ -1,20 +1,20 @@
 """The real engine and the simulator on one clock that moves only when told to.
 
-with Timeline(enable=["keep-alive"]) as world:
-    terminal = world.terminal()
+with Timeline(enable=["keep-alive"]) as timeline:
+    terminal = timeline.terminal()
     terminal.chat().ask("Hello")
-    world.wait(minutes=10)
-    assert world.pings
+    timeline.wait(minutes=10)
+    assert timeline.pings
 """
 
 import time
 from dataclasses import dataclass
 from functools import partial
-from unittest import mock
 
 import trio
 import trio.testing
 
+from cachefixctl.simulator import Simulator
 from cachefixd.proxy.messages import Endpoints
 from tests.support.rig import Rig
 
@@ -25,16 +25,16 @@ MONDAY_MORNING = time.mktime((2027, 1, 4, 9, 0, 0, 0, 0, -1))
 class Terminal:
     """Stands for a Claude Code process. Finding a real one is tested in test_clients.py."""
 
-    world: "Timeline"
+    timeline: "Timeline"
     endpoints: Endpoints
     running: bool = True
 
-    def is_there(self):
+    def is_running(self):
         return self.running
 
     def chat(self, **options):
-        chat = self.world.chat(**options)
-        chat.transport = partial(self.world.transport, endpoints=self.endpoints)
+        chat = self.timeline.chat(**options)
+        chat.transport = partial(self.timeline.transport, endpoints=self.endpoints)
         return chat
 
 
@@ -42,20 +42,24 @@ class Timeline(Rig):
     def __init__(self, *arguments, **options):
         super().__init__(*arguments, **options)
         self.api.clock.now = MONDAY_MORNING
-        self._wall_clock = mock.patch("time.time", lambda: self.api.clock.now)
+        self.clock_readings = 0
         self._terminals = {}
 
     def __enter__(self):
-        self._wall_clock.start()
         self.clock = trio.testing.MockClock()
         super().__enter__()
         self.extension("keep-alive").scheduler.find_client = self._terminals.get
         self.wait()
         return self
 
-    def __exit__(self, *_):
-        super().__exit__()
-        self._wall_clock.stop()
+    def now(self):
+        self.clock_readings += 1
+        return self.api.clock.now
+
+    def lose_cache(self, **options):
+        """Go on with a simulator that has nothing cached. `options` are the simulator's."""
+        old, self.api = self.api, Simulator(self.api.script, **options)
+        self.api.clock, self.api.log = old.clock, old.log
 
     def configure(self, **settings):
         if self.engine:

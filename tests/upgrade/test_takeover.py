@@ -83,10 +83,9 @@ def test_the_call_records_add_up_as_before(record):
         assert totals[key] == pytest.approx(before[key]), key
 
 
-def test_what_keep_alive_spent_still_counts_towards_its_cap(record, monkeypatch):
+def test_what_keep_alive_spent_still_counts_towards_its_cap(record):
     noon = time.mktime(time.strptime(f"{record['ping_day']} 12", "%Y-%m-%d %H"))
-    monkeypatch.setattr(time, "time", lambda: noon)
-    budget = DailyBudget(paths.state_dir())
+    budget = DailyBudget(paths.state_dir(), clock=lambda: noon)
     assert not budget.reserve(0.76, cap=2)
     assert budget.reserve(0.74, cap=2)
 

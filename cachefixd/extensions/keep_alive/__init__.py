@@ -1,3 +1,5 @@
+"""Pings that keep an idle conversation's cache entry from expiring."""
+
 from cachefixd.api.call import Call
 from cachefixd.extension_api.base import ExtensionContext
 from cachefixd.extension_api.exchange import Exchange
@@ -5,15 +7,38 @@ from cachefixd.extension_api.kinds import BackgroundExtension, Report
 from cachefixd.extensions.keep_alive.options import Options
 from cachefixd.proxy.messages import Sender
 
+# Why the pings of a conversation may end. Each is counted as `stopped_REASON`.
+STOP_REASONS = (
+    "client_unknown",
+    "client_gone",
+    "replaced",
+    "not_pingable",
+    "unpriced",
+    "not_worth_it",
+    "daily_cap",
+    "expired",
+    "memory",
+    "ping_failed",
+    "ping_missed",
+    "pings_keep_missing",
+)
+
 
 class KeepAlive(BackgroundExtension[Options]):
     name = "keep-alive"
     summary = "Refreshes an idle conversation's cache while that is likely to pay; API keys only"
     options_type = Options
-    counter_names = ("pings", "pauses_bridged", "spent_microdollars", "saved_microdollars")
+    counter_names = (
+        "pings",
+        "pauses_bridged",
+        "spent_microdollars",
+        "saved_microdollars",
+        "calls_without_api_key",
+        *(f"stopped_{reason}" for reason in STOP_REASONS),
+    )
 
     def __init__(self, options: Options, context: ExtensionContext) -> None:
-        # Here, because whatever reads the settings imports this file.
+        # The scheduler needs trio and psutil, which would double the time that reading the settings takes.
         from cachefixd.extensions.keep_alive.scheduler import KeepAliveScheduler
 
         super().__init__(options, context)

@@ -1,4 +1,7 @@
-"""Finding the Claude Code process behind a connection, which outlives it: idle connections are closed."""
+"""Finding the Claude Code process behind a connection, so that pings can stop when it exits.
+
+The connection itself cannot show that, because the client closes idle connections.
+"""
 
 import os
 from collections.abc import Iterable
@@ -14,22 +17,23 @@ from cachefixd.proxy.messages import Endpoints
 class Client(NamedTuple):
     process: psutil.Process  # equal only to the same process, even once its id is used again
 
-    def is_there(self) -> bool:
+    def is_running(self) -> bool:
         with suppress(psutil.Error, OSError):
             return self.process.is_running() and self.process.status() != psutil.STATUS_ZOMBIE
         return False
 
 
 def find_client(endpoints: Endpoints, among: Iterable[psutil.Process] | None = None) -> Client | None:
-    """None unless Claude Code, run by this user on this machine, holds the other end. Blocks.
+    """None unless Claude Code, run by this user on this machine, holds the other end. Slow.
 
-    A tunnel, a gateway or a container's port forwarder stays when its client has gone, so it is no client.
+    A tunnel, a gateway or a port forwarder does not count, because it stays when its client has gone.
     """
     for process in psutil.process_iter() if among is None else among:
         with suppress(psutil.Error, OSError):
             if _is_our_claude(process) and any(
-                (_plain(each.laddr), _plain(each.raddr)) == (_plain(endpoints.peer), _plain(endpoints.own))
-                for each in process.net_connections("tcp")
+                (_plain(connection.laddr), _plain(connection.raddr))
+                == (_plain(endpoints.peer), _plain(endpoints.own))
+                for connection in process.net_connections("tcp")
             ):
                 return Client(process)
     return None
@@ -41,7 +45,7 @@ def _is_our_claude(process: psutil.Process) -> bool:
         return False
     words = process.cmdline()
     names = [*words[:1], *(word for word in words[1:2] if os.sep in word), process.exe()]
-    # The user's own name may be Claude.
+    # The home folder is left out, because the user's own name may be Claude.
     return any("claude" in name.removeprefix(os.path.expanduser("~")).lower() for name in names)
 
 

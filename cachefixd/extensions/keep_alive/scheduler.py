@@ -1,6 +1,5 @@
-"""Which conversations are kept warm, when each is pinged, and when it is given up."""
+"""Which conversations are kept warm, when other is pinged, and when it is given up."""
 
-import time
 from collections.abc import Callable
 
 import trio
@@ -22,16 +21,16 @@ from cachefixd.proxy.messages import Request, Sender, UpstreamError
 
 MAX_SESSIONS = 16
 MAX_HELD_BYTES = 64 << 20
-# The loop's clock stands still in a suspend, so a wait looks at the wall clock this often.
-LOOK_SECONDS = 20
+# The event loop's clock stands still during a suspend, so a wait checks the wall clock this often.
+POLL_SECONDS = 20
 # With less than this left, a ping might arrive after the entry has gone.
-LAST_CALL_SECONDS = 10
-# After this many, the upstream is taken not to honour pings, as a gateway with several accounts may not.
+MIN_SECONDS_LEFT = 10
+# After this many pings miss in a row, all pings stop. A gateway may spread them over several accounts.
 MISSES_IN_A_ROW = 3
 
 
 class GiveUp(Exception):
-    """Its argument names the counter."""
+    """Ends the pings of a conversation. Its argument is one of `STOP_REASONS`."""
 
 
 class KeepAliveScheduler:
@@ -39,10 +38,8 @@ class KeepAliveScheduler:
         self.find_client = find_client
         self.sessions: dict[str, WarmSession] = {}  # by session, the oldest first
         self._extension, self._context = extension, extension.context
-        self._pause_history, self._budget = (
-            PauseHistory(self._context.state_dir),
-            DailyBudget(self._context.state_dir),
-        )
+        self._pause_history = PauseHistory(self._context.state_dir, self._context.clock)
+        self._budget = DailyBudget(self._context.state_dir, self._context.clock)
         self._start: Callable[[WarmSession], None] | None = None
         self._reset_at = 0.0
         self._missed = 0
@@ -50,15 +47,15 @@ class KeepAliveScheduler:
     async def run(self, upstream: Sender, report: Report) -> None:
         self._upstream, self._report = upstream, report
         async with trio.open_nursery() as nursery:
-            self._start = lambda warm: nursery.start_soon(self._keep, warm)
+            self._start = lambda warm: nursery.start_soon(self._keep_warm, warm)
             try:
                 await trio.sleep_forever()
             finally:
                 self._start = None
 
     def release_all(self) -> None:
-        """Calls that are still in flight will not be held either."""
-        self._reset_at, self._missed = time.time(), 0
+        """Drop every held request. Calls that are still in flight will not be held either."""
+        self._reset_at, self._missed = self._context.clock(), 0
         for warm in self.sessions.values():
             warm.release()
 
@@ -84,7 +81,7 @@ class KeepAliveScheduler:
             self._start(warm)
 
     def _credit(self, call: Call, usage: Usage, head: bytes) -> None:
-        """Side questions and compaction read the conversation's entry too, and so refresh it."""
+        """Count what pings saved this call, and note the entries that it refreshed by reading them."""
         for warm in self.sessions.values():
             if call.model != warm.call.model:
                 continue
@@ -105,7 +102,7 @@ class KeepAliveScheduler:
             self._give_up(self.sessions.pop(oldest_idle), "memory")
         held = 0
         for warm in reversed(self.sessions.values()):
-            held += len(warm.request.body) if warm.request else 0
+            held += warm.held_bytes if warm.request else 0
             if held > MAX_HELD_BYTES:
                 self._give_up(warm, "memory")
 
@@ -114,7 +111,7 @@ class KeepAliveScheduler:
             self._extension.counters[f"stopped_{reason}"] += 1
         warm.release()
 
-    async def _keep(self, warm: WarmSession) -> None:
+    async def _keep_warm(self, warm: WarmSession) -> None:
         with self._extension.guarded():
             try:
                 await self._identify(warm)
@@ -126,26 +123,29 @@ class KeepAliveScheduler:
                 warm.release()
 
     async def _identify(self, warm: WarmSession) -> None:
-        """Now, while the connection is open. A process has one main conversation: `/clear` ends the last."""
+        """Find the client while its connection is still open, and give up its earlier conversation.
+
+        A process has one main conversation at a time, so a new one means that `/clear` ended the last.
+        """
         if warm.endpoints and not warm.client:
             warm.client = await trio.to_thread.run_sync(self.find_client, warm.endpoints)
         if not warm.client:
             raise GiveUp("client_unknown")
-        same = [each for each in self.sessions.values() if each.client == warm.client]
-        for older in sorted(same, key=lambda each: each.call.started)[:-1]:
+        same = [other for other in self.sessions.values() if other.client == warm.client]
+        for older in sorted(same, key=lambda other: other.call.started)[:-1]:
             self._give_up(older, "replaced")
         if not warm.pingable:
             raise GiveUp("not_pingable")
 
     async def _wait(self, warm: WarmSession) -> bool:
-        """Until a ping is due. False if none is wanted any more."""
+        """Wait until a ping is due. Returns False if the session was released meanwhile."""
         with trio.CancelScope() as warm.waiting:
             while warm.request:
-                if not (warm.client and warm.client.is_there()):
+                if not (warm.client and warm.client.is_running()):
                     raise GiveUp("client_gone")
-                if (left := _seconds_left(warm)) <= MARGIN_SECONDS:
+                if (left := _seconds_left(warm, self._context.clock())) <= MARGIN_SECONDS:
                     return True
-                await trio.sleep(min(left - MARGIN_SECONDS + 0.01, LOOK_SECONDS))
+                await trio.sleep(min(left - MARGIN_SECONDS + 0.01, POLL_SECONDS))
         return False
 
     async def _refresh(self, warm: WarmSession) -> None:
@@ -156,39 +156,39 @@ class KeepAliveScheduler:
         ping, reservation = await trio.to_thread.run_sync(self._prepare, warm, rates)
         cost: float | None = 0
         try:
-            # Nothing is awaited from this look to the sending, so the settings cannot change between them.
-            if ping and warm.request and _seconds_left(warm) <= MARGIN_SECONDS:
+            # Nothing is awaited between this check and the sending, so the settings cannot change.
+            if ping and warm.request and _seconds_left(warm, self._context.clock()) <= MARGIN_SECONDS:
                 cost = None
                 self._extension.actions += 1
                 self._extension.counters["pings"] += 1
-                call = await send_ping(self._upstream, ping, warm.call)
+                call = await send_ping(self._upstream, ping, warm.call, self._context.clock)
                 cost = rates.cost(call.usage) if call.usage else None if call.status == 200 else 0
                 self._report(call, warm.state if call.usage and _is_hit(call.usage) else None)
-                self._judge(warm, call)
+                self._check_reply(warm, call)
         except (UpstreamError, trio.TooSlowError) as error:
             raise self._failure(warm, "ping_failed", str(error) or "no answer in time") from None
         finally:
-            # Where we never learn what was billed, a read is likeliest, and the cap keeps the whole deposit.
-            spent = warm.stakes(rates).ping if cost is None else cost
+            # If the cost is unknown, report that of a read, and leave the whole reservation on the cap.
+            spent = warm.costs(rates).ping if cost is None else cost
             self._extension.counters["spent_microdollars"] += round(spent * MILLION)
             if cost is not None:
                 await trio.to_thread.run_sync(self._budget.settle, reservation, cost)
 
     def _prepare(self, warm: WarmSession, rates: Rates) -> tuple[Request | None, Reservation]:
-        """Blocks. The cap must have room for the ping at its dearest."""
+        """Reads and writes files. The cap must have room for the most that the ping can cost."""
         try:
             pauses = self._pause_history.pauses()
         except UserError as error:
             raise OSError(str(error)) from error
-        if expected_saving(warm.stakes(rates), time.time() - warm.used, warm.pings, pauses) <= 0:
+        if expected_saving(warm.costs(rates), self._context.clock() - warm.used, warm.pings, pauses) <= 0:
             raise GiveUp("not_worth_it")
         ping = as_ping(request) if (request := warm.request) else None
-        reservation = self._budget.reserve(warm.dearest_ping(rates), self._extension.options.daily_cap_usd)
+        reservation = self._budget.reserve(warm.max_ping_cost(rates), self._extension.options.daily_cap_usd)
         if not reservation:
             raise GiveUp("daily_cap")
         return ping, reservation
 
-    def _judge(self, warm: WarmSession, call: Call) -> None:
+    def _check_reply(self, warm: WarmSession, call: Call) -> None:
         if not (usage := call.usage):
             raise self._failure(warm, "ping_failed", f"status {call.status}, and no usage")
         if not _is_hit(usage):
@@ -208,9 +208,9 @@ def _is_hit(usage: Usage) -> bool:
     return usage.cache_read > 0 and not usage.cache_write and usage.output <= 1
 
 
-def _seconds_left(warm: WarmSession) -> float:
+def _seconds_left(warm: WarmSession, now: float) -> float:
     """Gives up after a suspend that outlasted the entry, and when the clock was set back."""
-    left = warm.expires - time.time()
-    if not LAST_CALL_SECONDS < left <= warm.lifetime + LAST_CALL_SECONDS:
+    left = warm.expires - now
+    if not MIN_SECONDS_LEFT < left <= warm.lifetime + MIN_SECONDS_LEFT:
         raise GiveUp("expired")
     return left

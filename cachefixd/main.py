@@ -29,6 +29,7 @@ def main() -> None:
 
 
 def _run(port: int | None, private: Path | None) -> None:
+    # Imported once SIGHUP is ignored: loading these takes long enough for a reload to arrive.
     import msgspec
     import trio
 

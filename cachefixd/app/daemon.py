@@ -64,7 +64,7 @@ class Daemon:
         with trio.open_signal_receiver(signal.SIGTERM, signal.SIGINT, signal.SIGHUP) as signals:
             async with trio.open_nursery() as background:
                 background.start_soon(self.engine.run)
-                background.start_soon(self._obey, signals)
+                background.start_soon(self._handle_signals, signals)
                 background.start_soon(self._systemd.feed_watchdog)
                 if self._control:
                     control = Server(ControlApi(self).handle, self.started_with)
@@ -72,19 +72,20 @@ class Daemon:
                 if self.private:
                     background.start_soon(self._stop_when_stdin_closes)
                 await self._serve_until_stopped()
-                # Only now, so that the engine's last flush holds every request.
+                # Cancelled after the drain, so that the engine's last flush includes every request.
                 background.cancel_scope.cancel()
             await self.upstream.aclose()
         _log.info("cachefixd stopped")
 
     def reload(self) -> None:
         """Raises UserError, with the last good settings still in force."""
-        # A private daemon may catch the file half saved, and its client's key is for one upstream only.
+        # A private daemon keeps its upstream: it may read the file half saved, and its client's key must
+        # not go anywhere else.
         self.settings.reload(self._apply, keep_route=self.private)
         _log.info("Settings reloaded")
 
     def _apply(self, settings: Settings) -> None:
-        self.upstream.configure(settings.proxy)  # first, since it alone can refuse
+        self.upstream.configure(settings.proxy)  # first, because only it can reject the settings
         self.server.configure(settings.proxy)
         self.engine.configure(settings)
         set_debug(settings.debug)
@@ -125,7 +126,7 @@ class Daemon:
             with suppress(OSError):
                 os.write(1, f"{self.url}\n".encode())
 
-    async def _obey(self, signals: AsyncIterator[int]) -> None:
+    async def _handle_signals(self, signals: AsyncIterator[int]) -> None:
         told_to_stop = False
         async for number in signals:
             if number == signal.SIGHUP:

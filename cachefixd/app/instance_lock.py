@@ -1,7 +1,6 @@
 """Claiming the control socket. Its lock is what makes this daemon the user's only one."""
 
 import errno
-import fcntl
 import logging
 import os
 import socket
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from cachefixd.base import folders, paths
 from cachefixd.base.errors import UserError
+from cachefixd.base.locks import Busy, FileLock
 
 _log = logging.getLogger("cachefixd")
 
@@ -42,19 +42,15 @@ def _locked(folder: Path) -> Iterator[None]:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not folders.is_own(folder):
         raise PermissionError(errno.EPERM, "its folder belongs to another user")
-    # The system drops the lock when the process dies, so a `kill -9` leaves nothing stale.
-    descriptor = os.open(folder / "daemon.lock", os.O_RDWR | os.O_CREAT, 0o600)
-    try:
+    with ExitStack() as held:
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+            held.enter_context(FileLock(folder / "daemon.lock", wait=0))
+        except Busy:
             raise UserError(
                 "Another cachefixd is already running for this user. "
                 "See it with `cachefixctl status`, or stop it with `cachefixctl service stop`."
             ) from None
         yield
-    finally:
-        os.close(descriptor)
 
 
 @contextmanager

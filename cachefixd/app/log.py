@@ -38,14 +38,14 @@ class _Stderr(logging.Handler):
 
 
 def _fill_standard_streams() -> None:
-    """A closed stream's number would go to the next socket or database, and log lines with it."""
+    """If stderr were closed, the next socket or database would get its descriptor, and the log lines."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= _STDERR:
         pass
     os.close(descriptor)
 
 
 def set_debug(debug: bool) -> None:
-    # Ours only: at debug level, libraries log headers.
+    # Only our own logger: at debug level, libraries log headers, which hold credentials.
     logging.getLogger("cachefixd").setLevel(logging.DEBUG if debug else logging.INFO)
 
 
@@ -53,7 +53,7 @@ def set_debug(debug: bool) -> None:
 def to_stderr() -> Iterator[None]:
     _fill_standard_streams()
     handler = _Stderr()
-    # The journal dates its lines, but launchd's log is a plain file.
+    # systemd's journal dates its lines, but launchd's log is a plain file.
     if stat.S_ISREG(os.fstat(_STDERR).st_mode):
         handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%dT%H:%M:%S"))
     logging.getLogger().addHandler(handler)

@@ -1,13 +1,14 @@
-"""What the files that other tools read have in common."""
+"""Appending to JSON Lines files that other tools read."""
 
 import errno
-import fcntl
 import os
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
 import msgspec
+
+from cachefixd.base.locks import lock
 
 _PAGE_BYTES = 4096
 
@@ -18,13 +19,13 @@ def timestamp(seconds: float, timespec: str = "milliseconds") -> str:
 
 
 def append_row(path: Path, row: object) -> None:
-    """Add a whole line of JSON or none, beside other writers."""
+    """Append one whole line of JSON, or nothing. Other processes may be appending too."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o600)
     try:
         with suppress(OSError):  # pipes and some network folders have no locks
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        line = _mend(descriptor) + msgspec.json.encode(row) + b"\n"
+            lock(descriptor)
+        line = _close_last_line(descriptor) + msgspec.json.encode(row) + b"\n"
         size = os.fstat(descriptor).st_size
         if os.write(descriptor, line) < len(line):
             os.ftruncate(descriptor, size)
@@ -33,12 +34,12 @@ def append_row(path: Path, row: object) -> None:
         os.close(descriptor)
 
 
-def _mend(descriptor: int) -> bytes:
+def _close_last_line(descriptor: int) -> bytes:
     """Deal with an unfinished last line, and return what the next one has to begin with."""
     size = os.fstat(descriptor).st_size
     end = os.pread(descriptor, _PAGE_BYTES, max(size - _PAGE_BYTES, 0)) if size else b""
     _, newline, unfinished = end.rpartition(b"\n")
-    # The kernel can cut a killed process's write between two pages. Any other text is not ours to drop.
+    # The kernel can cut a killed process's write between two pages. Other text is left alone.
     if size % _PAGE_BYTES == 0 and newline and unfinished.startswith(b"{"):
         try:
             msgspec.json.decode(unfinished)

@@ -1,6 +1,7 @@
+"""One wording for the placeholder of a cleared tool result, so that clearing it again causes no miss."""
+
 import hashlib
 import re
-import time
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,11 +20,17 @@ DEFAULT_PATTERN = r"\[Old tool result content cleared(?: at \d{4}-\d\d-\d\dT\d\d
 
 
 class Options(DisabledByDefault, kw_only=True, frozen=True):
-    normalize: bool = True
-    dump: str | None = None
-    redact_len: Annotated[int, Meta(ge=0)] = 64
-    patterns: tuple[str, ...] = ()
-    prefixes: tuple[str, ...] = ()
+    normalize: Annotated[bool, Meta(description="Rewrite the placeholders, and not only report them")] = True
+    dump: Annotated[str | None, Meta(description="A JSON Lines file that records each placeholder")] = None
+    redact_len: Annotated[
+        int, Meta(ge=0, description="How many characters of a partial match the dump keeps")
+    ] = 64
+    patterns: Annotated[
+        tuple[str, ...], Meta(description="Regular expressions for further placeholders")
+    ] = ()
+    prefixes: Annotated[
+        tuple[str, ...], Meta(description="Further beginnings to report as partial matches")
+    ] = ()
 
     def __post_init__(self) -> None:
         for pattern in self.patterns:
@@ -111,7 +118,7 @@ class MicrocompactStability(Rewrite[Options]):
         if options.dump:
             session = editor.caller.session_id
             record = {
-                "ts": timestamp(time.time()),
+                "ts": timestamp(self.context.clock()),
                 "session_id_hash": hashlib.sha256(utf8(session)).hexdigest()[:8] if session else None,
                 "matched_sentinels": exact,
                 "partial_matches": partial,

@@ -1,5 +1,9 @@
+"""Replacing one section of the system prompt."""
+
 import re
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from cachefixd.edits.draft import Activity
 from cachefixd.extension_api.base import DisabledByDefault
@@ -14,7 +18,7 @@ _SECTION = re.compile(rf"^{HEADING}\b(?s:.*?)(?=\n+# |\Z)", re.MULTILINE)
 
 
 class Options(DisabledByDefault, kw_only=True, frozen=True):
-    replacement: str = ""
+    replacement: Annotated[str, Meta(description="The section's new text, with or without its heading")] = ""
 
 
 class OutputEfficiencyRewrite(HeadRewrite[Options]):
@@ -32,7 +36,7 @@ class OutputEfficiencyRewrite(HeadRewrite[Options]):
         return text if not text or text.startswith(HEADING) else f"{HEADING}\n\n{text}"
 
     def apply(
-        self, slot: int, items: tuple[HeadItem, ...], rule: Any, activity: "Activity"
+        self, slot: int, items: tuple[HeadItem, ...], rule: Any, activity: Activity
     ) -> tuple[HeadItem, ...]:
         if slot != SYSTEM or not rule:
             return items

@@ -1,3 +1,5 @@
+"""Saving whole requests to files."""
+
 from typing import Annotated
 
 from msgspec import Meta
@@ -10,8 +12,12 @@ from cachefixd.extensions.request_capture import folder, privacy, record
 
 
 class Options(DisabledByDefault, kw_only=True, frozen=True):
-    dir: str | None = None
-    max_mb: Annotated[float, Meta(gt=0)] = 500
+    dir: Annotated[str | None, Meta(description="The folder; by default `captures` in the state folder")] = (
+        None
+    )
+    max_mb: Annotated[
+        float, Meta(gt=0, description="The oldest captures are deleted to stay within this size")
+    ] = 500
 
 
 class RequestCapture(RequestObserver[Options]):

@@ -9,9 +9,9 @@ from pathlib import Path
 from cachefixd.base.files import write_atomically
 from cachefixd.prompt.rawjson import Buffer
 
-# The folder may be the user's own, so nothing else in it is counted or deleted. A file with a leading dot
-# and a suffix is one whose writer was killed.
-_OURS = re.compile(r"\.?(\d{8}T\d{6}\.\d{6}Z-\w+\.json)(\.\w{8})?")
+# The folder may be the user's own, so nothing else in it is counted or deleted. A name with a leading dot
+# and a suffix is the temporary file of a writer that was killed.
+_OURS = re.compile(r"\.?(\d{8}T\d{6}\.\d{6}Z-\w+\.json)(\.\w{8}|\.[0-9a-f]{12})?")
 
 
 def locate(state_dir: Path, setting: str | None) -> Path:
@@ -21,10 +21,10 @@ def locate(state_dir: Path, setting: str | None) -> Path:
 
 def add(folder: Path, time: float, conversation: str | None, data: list[Buffer], limit: float) -> int:
     """Deletes the oldest captures until `data` fits within `limit` bytes, and says how many."""
-    held = _held(folder)
-    excess = sum(size for _, size, _ in held) + sum(map(len, data)) - limit
+    captures = _captures(folder)
+    excess = sum(size for _, size, _ in captures) + sum(map(len, data)) - limit
     deleted = 0
-    for _, size, path in held:
+    for _, size, path in captures:
         if excess <= 0:
             break
         Path(path).unlink(missing_ok=True)
@@ -34,12 +34,12 @@ def add(folder: Path, time: float, conversation: str | None, data: list[Buffer],
     return deleted
 
 
-def _held(folder: Path) -> list[tuple[str, int, str]]:
+def _captures(folder: Path) -> list[tuple[str, int, str]]:
     """Oldest first. Read afresh each time, since other daemons and the user may change the folder."""
-    held = []
+    captures = []
     with suppress(FileNotFoundError), os.scandir(folder) as entries:
         for entry in entries:
             if name := _OURS.fullmatch(entry.name):
                 with suppress(FileNotFoundError):
-                    held.append((name[1], entry.stat().st_size, entry.path))
-    return sorted(held)
+                    captures.append((name[1], entry.stat().st_size, entry.path))
+    return sorted(captures)

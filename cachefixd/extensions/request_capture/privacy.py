@@ -51,18 +51,18 @@ def scrub(body: bytes, headers: Headers) -> list[Buffer]:
 
 
 def _digests(metadata: Any) -> Any:
-    """Enough to see that a value changed."""
+    """A digest of inner value, which is enough to see that it changed."""
     if isinstance(metadata, dict):
         return {key: _digests(value) for key, value in metadata.items()}
     return metadata and f"digest:{digest(dumps(metadata))[:6].hex()}"
 
 
 def _without_secrets(name: str, value: Any) -> Any:
-    """As in `mcp_servers`, whose entries have a URL and a token."""
+    """Remove what is named like a secret, such as the URL and token of an entry in `mcp_servers`."""
     if name == "schema":  # its keys are the user's property names
         return value
     if _SECRET_NAME.search(name) and isinstance(value, str | dict | list):
         return REMOVED
     if isinstance(value, dict):
-        return {key: _without_secrets(key, each) for key, each in value.items()}
-    return [_without_secrets(name, each) for each in value] if isinstance(value, list) else value
+        return {key: _without_secrets(key, inner) for key, inner in value.items()}
+    return [_without_secrets(name, inner) for inner in value] if isinstance(value, list) else value

@@ -1,111 +1,138 @@
-"""The page's charts, as SVG without scripts or styles. Series get their colours from the page."""
+"""The geometry of the page's charts. `templates/chart.html` draws them as SVG, and the page colours them."""
 
+import math
+from collections.abc import Callable, Sequence
 from datetime import date, timedelta
-from typing import Any
-from xml.etree import ElementTree
-
-import pygal
+from typing import NamedTuple
 
 from cachefixctl.term.figures import dollars
 from cachefixctl.term.figures import tokens as compact
-from cachefixctl.term.report import Row
+from cachefixctl.term.report import Row, percent, whole
 from cachefixctl.transcripts.money import KINDS
 from cachefixctl.transcripts.selection import contexts
 from cachefixctl.transcripts.threads import Thread
 
-MOST_POINTS = 400
-MOST_DAYS = 366
-MOST_LABELS = 10
+MAX_POINTS = 400
+MAX_DAYS = 366
+MAX_DATE_LABELS = 10
+MAX_AXIS_STEPS = 5
+# Room around the plot for the axes' labels, in pixels.
+LEFT, RIGHT, TOP, BOTTOM = 52, 36, 10, 22
+BAR_SHARE = 0.8  # of its column's width
+WIDEST_BAR = 60
 
 
-def daily_spend(days: list[Row]) -> str:
-    """Quiet days get their empty place. Only the last year is drawn."""
+class Tick(NamedTuple):
+    position: float
+    label: str
+
+
+class Bar(NamedTuple):
+    series: int
+    x: float
+    y: float
+    width: float
+    height: float
+    tooltip: str
+
+
+class Dot(NamedTuple):
+    x: float
+    y: float
+    tooltip: str
+
+
+class Chart:
+    """A plot whose vertical axis runs from zero to a round number at or above `highest`."""
+
+    def __init__(
+        self, title: str, size: tuple[int, int], highest: float, show: Callable[[float], str]
+    ) -> None:
+        self.title, (self.width, self.height) = title, size
+        self.left, self.right, self.base = LEFT, self.width - RIGHT, self.height - BOTTOM
+        step = _round_step(highest or 1)
+        steps = math.ceil((highest or 1) / step)
+        self._top_value = step * steps
+        self.y_ticks = [Tick(self.y(step * count), show(step * count)) for count in range(steps + 1)]
+        self.x_ticks: list[Tick] = []
+        self.bars: list[Bar] = []
+        self.line: list[tuple[float, float]] = []
+        self.dots: list[Dot] = []
+
+    def x(self, share: float) -> float:
+        return round(self.left + share * (self.right - self.left), 2)
+
+    def y(self, value: float) -> float:
+        return round(self.base - value / self._top_value * (self.base - TOP), 2)
+
+    def add_column(self, place: int, count: int, label: str, parts: Sequence[tuple[float, str]]) -> None:
+        """Stack one bar for each series' value and tooltip, in column `place` of `count`."""
+        middle = self.x((place + 0.5) / count)
+        width = round(min(BAR_SHARE * (self.right - self.left) / count, WIDEST_BAR), 2)
+        below = 0.0
+        for series, (value, tooltip) in enumerate(parts):
+            if value:
+                top = self.y(below + value)
+                height = round(self.y(below) - top, 2)
+                self.bars.append(Bar(series, round(middle - width / 2, 2), top, width, height, tooltip))
+                below += value
+        if label:
+            self.x_ticks.append(Tick(middle, label))
+
+
+def _round_step(highest: float) -> float:
+    """The smallest of 1, 2 or 5 times a power of ten that reaches `highest` in few enough steps."""
+    power = 10.0 ** math.floor(math.log10(highest / MAX_AXIS_STEPS))
+    return next(factor * power for factor in (1, 2, 5, 10) if factor * power * MAX_AXIS_STEPS >= highest)
+
+
+def daily_spend(days: list[Row]) -> Chart:
+    """Days without calls keep their place on the axis. Only the last year is drawn."""
     by_day = {date.fromisoformat(row["date"]): row for row in days}
     last = max(by_day)
-    length = min((last - min(by_day)).days + 1, MOST_DAYS)
-    calendar = [last - timedelta(back) for back in reversed(range(length))]
-    chart = pygal.StackedBar(_config(1000, 250), value_formatter=lambda usd: dollars(usd).removesuffix(".00"))
-    chart.x_labels = [day.isoformat() for day in calendar]
-    chart.x_labels_major = chart.x_labels[:: -(length // -MOST_LABELS)]
-    chart.show_minor_x_labels = False
-    for kind, name in KINDS.items():
-        amounts = ((day, by_day.get(day, {}).get(f"{kind}_usd")) for day in calendar)
-        chart.add(
-            name, [usd and _point(usd, f"{day}, {name.lower()}: {dollars(usd)}") for day, usd in amounts]
-        )
-    return _svg(chart, "Daily spend by kind")
+    count = min((last - min(by_day)).days + 1, MAX_DAYS)
+    calendar = [last - timedelta(back) for back in reversed(range(count))]
+    highest = max(by_day.get(day, {}).get("usd") or 0 for day in calendar)
+    chart = Chart("Daily spend by kind", (1000, 250), highest, lambda usd: dollars(usd).removesuffix(".00"))
+    labelled_every = math.ceil(count / MAX_DATE_LABELS)
+    for place, day in enumerate(calendar):
+        amounts = {name: by_day.get(day, {}).get(f"{kind}_usd") or 0 for kind, name in KINDS.items()}
+        parts = [(usd, f"{day}, {name.lower()}: {dollars(usd)}") for name, usd in amounts.items()]
+        chart.add_column(place, count, "" if place % labelled_every else day.isoformat(), parts)
+    return chart
 
 
-def context_growth(thread: Thread) -> str:
+def context_growth(thread: Thread) -> Chart:
     first = thread.buckets[0].number
-    points = list(enumerate(contexts([thread]), first))
-    broken = [transition for transition in thread.transitions if transition.cause]
-    # Thinning must keep the calls around a break, or the line would miss its marks.
-    kept = {points[-1][0]} | {transition.number - back for transition in broken for back in (0, 1)}
-    stride = len(points) // MOST_POINTS + 1
-    chart = pygal.XY(
-        _config(490, 190), value_formatter=compact, x_value_formatter=lambda call: f"{call:,.0f}"
-    )
-    chart.add(
-        "Context",
-        [each for each in points if (each[0] - first) % stride == 0 or each[0] in kept],
-        show_dots=len(points) == 1,
-        fill=True,
-    )
-    marks = [
-        _point(
-            (transition.number, transition.context),
-            f"Call {transition.number}: {transition.cause}, {compact(transition.missed)} tokens lost",
-        )
-        for transition in broken
+    sizes = dict(enumerate(contexts([thread]), first))
+    last = max(sizes)
+    chart = Chart("Context by call, with misses marked", (490, 190), max(sizes.values()), compact)
+
+    def x(number: int) -> float:
+        return chart.x((number - first) / max(last - first, 1))
+
+    misses = [transition for transition in thread.transitions if transition.cause]
+    # A long line is thinned, but keeps the calls on both sides of a miss so that it passes through its dot.
+    kept = {last} | {miss.number - back for miss in misses for back in (0, 1)}
+    stride = len(sizes) // MAX_POINTS + 1
+    chart.line = [
+        (x(number), chart.y(size))
+        for number, size in sizes.items()
+        if (number - first) % stride == 0 or number in kept
     ]
-    chart.add("Breaks", marks, stroke=False, dots_size=4)
-    return _svg(chart, "Context by call, with breaks marked")
+    for miss in misses:
+        tooltip = f"Call {miss.number}: {miss.cause}, {compact(miss.missed)} tokens missed"
+        chart.dots.append(Dot(x(miss.number), chart.y(miss.context), tooltip))
+    step = math.ceil(_round_step(len(sizes)))
+    chart.x_ticks = [Tick(x(number), whole(number)) for number in sizes if number % step == 0]
+    return chart
 
 
-def break_rates(gaps: list[Row]) -> str:
-    """Pauses that never occurred are left out, or they would look like ones that never broke."""
+def miss_rates(gaps: list[Row]) -> Chart:
+    """Pause lengths that never occurred are left out, or they would look like ones that never missed."""
     seen = [row for row in gaps if row["pairs"]]
-    chart = pygal.Bar(_config(1000, 210), range=(0, 100), value_formatter=lambda rate: f"{rate:.0f}%")
-    chart.x_labels = [row["gap"] for row in seen]
-    chart.y_labels = range(0, 101, 25)
-    bars = [_point(100 * row["rate"], f"{row['gap']}: {row['breaks']:,} of {row['pairs']:,}") for row in seen]
-    chart.add("Breaks", bars)
-    return _svg(chart, "Break rate by the pause before a call")
-
-
-def _config(width: int, height: int) -> Any:
-    return pygal.Config(
-        width=width,
-        height=height,
-        margin=8,
-        margin_right=24,
-        js=[],
-        css=[],
-        show_legend=False,
-        include_x_axis=True,
-        max_scale=6,
-        min_scale=3,
-        truncate_label=-1,
-        no_data_text="",
-        style=pygal.style.Style(label_font_size=11, major_label_font_size=11),
-    )
-
-
-def _point(value: object, label: str) -> dict[str, object]:
-    return {"value": value, "label": label}
-
-
-def _svg(chart: Any, title: str) -> str:
-    """pygal's tooltips need its script, so its labels become the titles that browsers show themselves."""
-    root = ElementTree.fromstring(chart.render())
-    for element in root.iter():
-        element.tag = element.tag.rpartition("}")[2]
-    for parent in list(root.iter()):
-        for child in list(parent):
-            if child.tag == "desc" and child.get("class") == "label":
-                child.tag = "title"
-            elif child.tag in ("defs", "desc", "title") or "tooltip-overlay" in child.get("class", ""):
-                parent.remove(child)
-    root.attrib = {"viewBox": root.attrib["viewBox"], "role": "img", "aria-label": title}
-    return ElementTree.tostring(root, encoding="unicode")
+    chart = Chart("Miss rate by the pause before a call", (1000, 210), 100, "{:.0f}%".format)
+    for place, row in enumerate(seen):
+        tooltip = f"{row['gap']}: {row['breaks']:,} of {row['pairs']:,} ({percent(row['rate'])})"
+        chart.add_column(place, len(seen), row["gap"], [(100 * row["rate"], tooltip)])
+    return chart

@@ -1,7 +1,6 @@
 """The ledger as one HTML page that needs no network and runs no script."""
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
 
 from cachefixctl.ledger import charts
 from cachefixctl.ledger.query import LIST_PRICES, Ledger
@@ -38,7 +37,7 @@ def _figures(ledger: Ledger) -> dict[str, object]:
         longest = max(
             selection.sessions[row["session"]], key=lambda each: (not each.agent, len(contexts([each])))
         )
-        row["chart"] = Markup(charts.context_growth(longest))
+        row["chart"] = charts.context_growth(longest)
     days, gaps = periods.daily(selection).tables[0], misses.gaps(selection).tables[0]
     return {
         **overview.overview(selection, ledger.question.cap).data(),
@@ -46,6 +45,6 @@ def _figures(ledger: Ledger) -> dict[str, object]:
         "costliest": costliest,
         "days": days,
         "gaps": gaps,
-        "daily_chart": Markup(charts.daily_spend(days.rows)),
-        "gap_chart": Markup(charts.break_rates(gaps.rows)),
+        "daily_chart": charts.daily_spend(days.rows),
+        "gap_chart": charts.miss_rates(gaps.rows),
     }

@@ -10,7 +10,7 @@ from cachefixctl.ledger.views import before_after, misses, overview, periods, se
 from cachefixctl.term.layout import counted, styled
 from cachefixctl.term.report import Report
 from cachefixctl.term.text import printable
-from cachefixctl.transcripts import index
+from cachefixctl.transcripts import folders, history
 from cachefixctl.transcripts.selection import Filters, Selection
 from cachefixd.api.prices import Prices
 from cachefixd.base import paths
@@ -46,7 +46,7 @@ class Ledger:
             question = replace(question, since=since, until=until)
         self.question = question
         self.folder = paths.claude_dir()
-        self.figures = index.load(self.folder, keep=question.use_index)
+        self.figures = history.load(folders.config_folders(), keep=question.use_index)
         self.selection = Selection(self.figures.threads, question, _prices())
 
     def report(self) -> Report:
@@ -94,8 +94,7 @@ class Ledger:
             notes.append(
                 f"No calls match. The transcripts run from {first} to {last}; widen the dates or filters."
             )
-        if figures.fault:
-            notes.append(figures.fault)
+        notes += figures.faults
         if selection.prices.fault:
             notes.append(f"Prices are missing ({selection.prices.fault}). Reinstall cachefix.")
         if unpriced := selection.unpriced_models():

@@ -3,7 +3,7 @@
 import re
 import time
 from collections.abc import Callable
-from datetime import datetime
+from datetime import datetime, tzinfo
 from typing import Any, TypeVar
 
 import click
@@ -14,14 +14,15 @@ _PART = r"(\d+(?:\.\d+)?)\s*([smhdw])\s*"
 CommandT = TypeVar("CommandT", bound=Callable[..., Any])
 
 
-def moment(text: str) -> float:
-    """Epoch seconds, from an age such as 2h or 1h30m, or an ISO date. Raises ValueError."""
+def moment(text: str, zone: tzinfo | None = None) -> float:
+    """Epoch seconds, from an age such as 2h or 1h30m, or an ISO date in `zone`. Raises ValueError."""
     text = text.strip()
     if re.fullmatch(f"(?:{_PART})+", text.lower()):
         age = sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_PART, text.lower()))
         return max(time.time() - age, 0)
     try:
-        return max(datetime.fromisoformat(text).timestamp(), 0)
+        given = datetime.fromisoformat(text)
+        return max(given.replace(tzinfo=given.tzinfo or zone).timestamp(), 0)
     except (ValueError, OverflowError):
         raise ValueError(
             f"{text!r} is not an age such as 90m, 2h or 7d, nor a date such as 2027-01-31 or 2027-01-31T09:00"

@@ -42,12 +42,14 @@ def event_names(events: int) -> list[str]:
     return [name for name, bit in BIT.items() if events & bit & ~USER_TURN]
 
 
-# The fields of `Tokens`, with which each of its subclasses begins.
+# The fields of `Tokens`, which come first in each of its subclasses.
 Counters = tuple[str, str | None, str | None, int, int, int, int, int, int, int]
+# Uncached input, cache reads and cache writes.
+PromptCounts = tuple[int, int, int]
 
 
 class Tokens(Struct, array_like=True, gc=False):
-    """Tokens, and all that decides their price."""
+    """Token counts, and everything else that decides their price."""
 
     model: str
     speed: str | None
@@ -65,15 +67,15 @@ class Tokens(Struct, array_like=True, gc=False):
 
 
 class TranscriptCall(Tokens, array_like=True, gc=False):
-    """With an advisor the counters sum several passes, and `context` is the size of the last one."""
+    """One call. If it made several passes, the counters add them up and `context` is the last one's."""
 
-    advisors: tuple[Tokens, ...]  # billed on top of the counters
+    extras: tuple[Tokens, ...]  # billed on top of the counters: advisors, and attempts before a fallback
     first_read: int  # what the first pass found in the cache
     cached: int  # what the last pass left there
     message_id: str
     request_id: str
     at: float
-    row_times: tuple[float, ...]
+    row_times: tuple[float, ...]  # one for each row, by which copies without a request id are matched
     session: str
     agent: str
     version: str
@@ -84,12 +86,31 @@ class TranscriptCall(Tokens, array_like=True, gc=False):
     copied: bool  # copied from another session, or echoed in a progress row
     events: int  # since the thread's previous call
 
+    def prompt_counts(self) -> PromptCounts | None:
+        """What tells two calls with one message id apart. None if the counts may yet change.
+
+        A gateway that translates another provider's stream starts each reply with zeros or a guess.
+        """
+        is_guess = self.output <= 1 and not self.cache_read and not self.cache_write
+        if is_guess or not self.context or self.extras:
+            return None
+        return self.input, self.cache_read, self.cache_write
+
+    def is_same_call(self, other: "TranscriptCall") -> bool:
+        """Whether both can be records of one call. Some relays give every reply the same message id."""
+        if self.message_id != other.message_id:
+            return False
+        if self.request_id and other.request_id:
+            return self.request_id == other.request_id
+        ours, theirs = self.prompt_counts(), other.prompt_counts()
+        return ours is None or theirs is None or ours == theirs
+
     def merge(self, other: "TranscriptCall") -> bool:
-        """Take in another row of the same call, and say whether that changed a figure."""
+        """Add what another row of the same call says. Returns whether that changed a figure."""
         # Early rows can hold partial counts.
-        fuller = (other.output, len(other.advisors), other.context) > (
+        fuller = (other.output, len(other.extras), other.context) > (
             self.output,
-            len(self.advisors),
+            len(self.extras),
             self.context,
         )
         if fuller:
@@ -97,7 +118,7 @@ class TranscriptCall(Tokens, array_like=True, gc=False):
             self.input, self.output, self.web_searches = other.input, other.output, other.web_searches
             self.cache_write, self.cache_write_1h = other.cache_write, other.cache_write_1h
             self.cache_read, self.first_read = other.cache_read, other.first_read
-            self.context, self.cached, self.advisors = other.context, other.cached, other.advisors
+            self.context, self.cached, self.extras = other.context, other.cached, other.extras
         if other.row_times != self.row_times:
             self.row_times = tuple({*self.row_times, *other.row_times})
         before = (self.at, self.miss_reason, self.used_tool)

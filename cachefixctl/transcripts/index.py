@@ -1,28 +1,27 @@
-"""Keeping the index level with the transcripts, reading only what is new."""
+"""Keeping the index up to date with the transcripts, reading only what is new."""
 
-import fcntl
 import hashlib
 import os
 import sqlite3
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import click
 import msgspec
-import zstandard
 
+from cachefixctl.transcripts.folders import project_folders, transcript_root
 from cachefixctl.transcripts.reader import find_transcripts
 from cachefixctl.transcripts.scan import RANGE_BYTES, ranges, scan
-from cachefixctl.transcripts.store import SCHEMA, FileRecord, IndexTables, Signature
+from cachefixctl.transcripts.store import MIGRATIONS, FileRecord, IndexTables, Signature
 from cachefixctl.transcripts.threads import Thread, summarise
-from cachefixctl.transcripts.transcript import PackedChunk, Transcript
+from cachefixctl.transcripts.transcript import UNPACK_ERRORS, PackedChunk, Transcript
 from cachefixctl.transcripts.workers import Workers
-from cachefixd.api.prices import Prices
-from cachefixd.base import paths
+from cachefixd.base import locks, paths
+from cachefixd.base.files import make_private_folder
 from cachefixd.storage import sqlite
 
 FINGERPRINT_BYTES = 4096
@@ -33,8 +32,15 @@ FILE_OVERHEAD = 30_000
 SUMMARY_BATCH_BYTES = 100_000
 
 
-class History(NamedTuple):
+class FileGroup(NamedTuple):
+    """Transcripts that share calls, and their threads. Paths are absolute."""
+
     threads: list[Thread]
+    transcripts: list[Transcript]  # empty unless asked for
+
+
+class IndexedFolder(NamedTuple):
+    groups: list[FileGroup]
     skipped_lines: int
     unreadable: list[str]
     bytes_read: int
@@ -54,60 +60,82 @@ def location(claude_dir: Path) -> Path:
     return paths.state_dir() / "ledger" / f"{name}.sqlite"
 
 
-def load(claude_dir: Path, *, keep: bool = True) -> History:
-    """The figures of a config folder. Without `keep`, the index is neither read nor written."""
-    projects, path = claude_dir / "projects", location(claude_dir)
+def load(claude_dir: Path, *, keep: bool = True, with_transcripts: bool = False) -> IndexedFolder:
+    """Update a config folder's index, and return what it holds. Without `keep`, a temporary one is used."""
+    path = location(claude_dir)
+
+    def read(connection: sqlite3.Connection) -> IndexedFolder:
+        with closing(connection):
+            return _refresh(IndexTables(connection), claude_dir, with_transcripts)
+
     fault = None
-    if keep and (os.path.exists(projects) or os.path.exists(path)):
+    if keep and (os.path.exists(transcript_root(claude_dir)) or os.path.exists(path)):
         try:
             with _locked(path):
-                return _load_or_rebuild(path, projects)
+                return _read_or_rebuild(path, read)
         except (sqlite3.Error, OSError) as error:
             fault = (
                 f"Cannot use the index {path} ({error}), so transcripts that were deleted are left out. "
                 "Check that its folder is writable and has room."
             )
-    with closing(sqlite3.connect(":memory:")) as connection:
-        connection.executescript(SCHEMA)
-        return _refresh(IndexTables(connection), projects)._replace(fault=fault)
+    connection = sqlite3.connect(":memory:")
+    connection.executescript(";".join(MIGRATIONS))
+    return read(connection)._replace(fault=fault)
 
 
-def _load_or_rebuild(path: Path, projects: Path) -> History:
-    def attempt() -> History:
-        with closing(sqlite.connect(path, [SCHEMA])) as connection:
-            return _refresh(IndexTables(connection), projects)
-
+def _read_or_rebuild(path: Path, read: Callable[[sqlite3.Connection], IndexedFolder]) -> IndexedFolder:
     try:
-        return attempt()
-    except (sqlite3.Error, msgspec.DecodeError, zstandard.ZstdError) as error:
-        if isinstance(error, sqlite3.Error) and not sqlite.is_damage(error):
+        return read(sqlite.connect(path, MIGRATIONS))
+    except sqlite3.Error as error:
+        if not sqlite.is_damage(error):
             raise
-    # Kept, since it may be the only record of deleted transcripts.
+    except UNPACK_ERRORS:
+        pass
+    # The damaged file is kept, because it may be the only record of deleted transcripts.
     kept = sqlite.set_aside(path)
     fault = f"The index was damaged, so it was rebuilt from the remaining transcripts. The old one is {kept}."
-    return attempt()._replace(fault=fault)
+    return read(sqlite.connect(path, MIGRATIONS))._replace(fault=fault)
 
 
-@contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    """A second run waits, and then finds its work done."""
-    for folder in (path.parent.parent, path.parent):
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with open(os.open(path.with_suffix(".lock"), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as lock:
-        try:
-            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
-            click.echo("Waiting for another ledger run to finish with the index…", err=True)
-            fcntl.lockf(lock, fcntl.LOCK_EX)
-        yield
+def _locked(path: Path) -> ExitStack:
+    """Take the index's lock. A second run waits here, and then finds its work done."""
+    make_private_folder(path.parent)
+    held, lock_file = ExitStack(), path.with_suffix(".lock")
+    try:
+        held.enter_context(locks.FileLock(lock_file, wait=0))
+    except locks.Busy:
+        click.echo("Waiting for another ledger run to finish with the index…", err=True)
+        held.enter_context(locks.FileLock(lock_file))
+    return held
 
 
-def _refresh(tables: IndexTables, projects: Path) -> History:
-    found, unreadable = find_transcripts(projects)
-    root = os.path.join(projects, "")
+def _refresh(tables: IndexTables, claude_dir: Path, with_transcripts: bool) -> IndexedFolder:
+    root = os.path.join(transcript_root(claude_dir), "")
+    jobs, unreadable = _plan_jobs(tables, claude_dir, root)
+    with Workers() as workers:
+        unreadable += _read(tables, workers, jobs, root)
+        _summarise(tables, workers)
+    transcripts = tables.all_transcripts() if with_transcripts else {}
+    groups, skipped = [], 0
+    decode = msgspec.msgpack.Decoder(list[Thread]).decode
+    for file_group, lines, encoded in tables.summaries():
+        skipped += lines
+        group = FileGroup(decode(encoded), transcripts.get(file_group, []))
+        for thread in group.threads:
+            thread.path = root + thread.path
+        for transcript in group.transcripts:
+            transcript.path = root + transcript.path
+        groups.append(group)
+    return IndexedFolder(groups, skipped, sorted(unreadable), sum(job.end - job.start for job in jobs))
+
+
+def _plan_jobs(tables: IndexTables, claude_dir: Path, root: str) -> tuple[list[_Job], list[str]]:
+    """The ranges that must be read, and the paths that cannot be. Deleted files are marked as gone."""
+    listings = [find_transcripts(projects) for projects in project_folders(claude_dir)]
+    unreadable = [path for listing in listings for path in listing.unreadable]
     known = tables.files()
     jobs: list[_Job] = []
-    for path, status in found.items():
+    for path, status in (found for listing in listings for found in listing.files.items()):
         record, signature = known.pop(path[len(root) :], None), Signature.of(status)
         if record and record.signature == signature:
             if record.gone:
@@ -120,16 +148,7 @@ def _refresh(tables: IndexTables, projects: Path) -> History:
     for name, record in known.items():
         if not record.gone and not (root + name).startswith(tuple(unreadable)):
             tables.set_gone(record.id, True)
-    # On a first run the list prices have yet to be extracted.
-    with Workers(meanwhile=Prices) as workers:
-        unreadable += _read(tables, workers, jobs, root)
-        _summarise(tables, workers)
-    threads, skipped = [], 0
-    decode = msgspec.msgpack.Decoder(list[Thread]).decode
-    for lines, encoded in tables.summaries():
-        skipped += lines
-        threads += decode(encoded)
-    return History(threads, skipped, sorted(unreadable), sum(job.end - job.start for job in jobs))
+    return jobs, unreadable
 
 
 def _plan(path: str, now: Signature, record: FileRecord | None) -> list[_Job]:
@@ -138,7 +157,7 @@ def _plan(path: str, now: Signature, record: FileRecord | None) -> list[_Job]:
         if now.inode == record.signature.inode and now.size > record.signature.size:
             with open(path, "rb") as opened:
                 start = record.offset if _fingerprint(opened, record.offset) == record.fingerprint else 0
-        # A new file under the name of a deleted one does not cancel its history.
+        # A new file with the name of a deleted one gets a new record, so that the old figures are kept.
         file = record.id if start or not record.gone else None
     return [_Job(path, *cut, file, now) for cut in ranges(path, start, now.size)]
 
@@ -204,5 +223,5 @@ def _summarise(tables: IndexTables, workers: Workers) -> None:
 
 
 def _summary_job(transcripts: list[Transcript]) -> tuple[int, bytes]:
-    skipped = sum(chunk.skipped for each in transcripts for chunk in each.chunks)
+    skipped = sum(chunk.skipped for transcript in transcripts for chunk in transcript.chunks)
     return skipped, msgspec.msgpack.encode(summarise(transcripts))

@@ -120,6 +120,6 @@ def bill_of(calls: Iterable[TranscriptCall], prices: Prices) -> Bill:
     bill = Bill()
     for call in calls:
         bill.add(call, 1, rates_of(prices, call))
-        for advice in call.advisors:
+        for advice in call.extras:
             bill.add(advice, 0, rates_of(prices, advice))
     return bill

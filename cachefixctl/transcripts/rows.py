@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 Count = Annotated[int, Meta(ge=0, le=10**12)] | None
 
-# A tear costs one failure for each object that it left open, so this only stops hopeless lines.
+# A torn row fails to parse once for each object that it left open. Only hopeless lines reach this limit.
 MAX_FAILURES = 64
 _OBJECT_START = re.compile(r'{\s*"')
 _PADDING = " \t\r\n\ufeff"
@@ -76,6 +76,7 @@ class Row(Struct, rename="camel", gc=False):
     is_compact_summary: bool | None = None
     attachment: dict[str, Any] | None = None
     data: Progress | None = None
+    cwd: str | None = None
 
 
 decode = msgspec.json.Decoder(Row).decode
@@ -106,7 +107,7 @@ def salvage(line: bytes) -> tuple[list[Row], bool]:
 
 
 def _tolerant(value: Any, kind: Any) -> Any:
-    """`value` as a `kind`, in which a field that makes no sense is left empty."""
+    """Convert `value` to the type `kind`, leaving empty each field that has the wrong type."""
     if isinstance(value, str):
         value = value.encode(errors="replace").decode()  # unpaired surrogates cannot be stored
     for option in get_args(kind) or (kind,):
@@ -122,6 +123,6 @@ def _tolerant(value: Any, kind: Any) -> Any:
 
 
 _FIELDS: dict[type, tuple[msgspec.structs.FieldInfo, ...]] = {
-    each: msgspec.structs.fields(each)
-    for each in (WriteSplit, ServerTools, Usage, Typed, Diagnostics, Message, Progress, Row)
+    struct: msgspec.structs.fields(struct)
+    for struct in (WriteSplit, ServerTools, Usage, Typed, Diagnostics, Message, Progress, Row)
 }

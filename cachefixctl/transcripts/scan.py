@@ -1,6 +1,6 @@
-"""One range of one transcript, read into calls. Ranges need nothing from each other.
+"""Reading a range of one transcript into calls.
 
-That is what lets a large file be read on all cores, and a growing one from where it was left.
+Ranges are independent, so a large file can be read on all cores, and a growing one from where it was left.
 """
 
 import os
@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 from msgspec import Struct
 
-from cachefixctl.transcripts import results, rows
+from cachefixctl.transcripts import rows
 from cachefixctl.transcripts.calls import (
     BIT,
     COMPACTION,
@@ -34,8 +34,17 @@ NEVER_SENT = ("prompt_snapshot", "hook_success")
 LATEST_TIME = 2.2e11
 TOOL_USE = Typed("tool_use")
 
+# Tool results are most of a transcript's bytes and hold no figure, so long ones are not parsed.
+LONG_LINE_BYTES = 2500
+USER_ROW = b'"type":"user","message":{"role":"user"'
+RESULT_FIELD = b'"sourceToolAssistantUUID":"'
+# Room for the short fields that the client writes before and after a row's content.
+EDGE_BYTES = 600
+
 
 class Chunk(Struct):
+    """What some consecutive lines of a transcript hold."""
+
     start: int
     end: int  # equals `start` for a last line without its newline, which must be read again
     skipped: int = 0
@@ -43,10 +52,11 @@ class Chunk(Struct):
     pending: dict[str, int] = {}  # for each agent, the events that no call has followed yet
     attached_tokens: int = 0  # before the first call
     skill_tokens: int = 0
+    cwd: str = ""  # at the first call
 
 
 def ranges(path: str, start: int, size: int) -> Iterator[tuple[int, int]]:
-    """Cut a file at line ends."""
+    """Divide a file, from `start` on, into ranges that end at line ends."""
     if size - start > RANGE_BYTES:
         with open(path, "rb", buffering=0) as file:
             while size - start > RANGE_BYTES:
@@ -68,7 +78,7 @@ def _line_end(file: BinaryIO, position: int, limit: int) -> int:
 
 
 def scan(file: BinaryIO, start: int, end: int) -> list[Chunk]:
-    """The lines of the range. An unfinished last one gets a part of its own."""
+    """Read the range. A last line without its newline gets a chunk of its own."""
     scanner = _Scanner(file.name, start)
     chunk = scanner.chunk
     while chunk.end < end and (
@@ -94,6 +104,18 @@ def scan(file: BinaryIO, start: int, end: int) -> list[Chunk]:
     return [chunk]
 
 
+def _is_tool_result(block: bytes, start: int, end: int) -> bool:
+    """Whether a long line begins as a user row and ends as a tool result.
+
+    After a crash the next row is appended to a torn one, so both ends must be checked. Quotes are escaped
+    inside strings, so no text in the result can match.
+    """
+    if block.find(USER_ROW, start, start + EDGE_BYTES) < 0:
+        return False
+    field = block.rfind(RESULT_FIELD, end - EDGE_BYTES, end)
+    return field >= 0 and block.find(b"{", field, end) < 0
+
+
 class _Scanner:
     def __init__(self, path: str, start: int) -> None:
         self.chunk = Chunk(start, start)
@@ -107,16 +129,16 @@ class _Scanner:
 
     def take_lines(self, block: bytes) -> int:
         """Returns the length of the whole lines that the block begins with."""
-        view, find, decode, large = memoryview(block), block.find, rows.decode, results.LARGE
+        view, find, decode, take = memoryview(block), block.find, rows.decode, self.take
         start = 0
         while end := find(b"\n", start) + 1:
-            if end - start < large or not results.is_whole_result(block, start, end):
+            if end - start < LONG_LINE_BYTES or not _is_tool_result(block, start, end):
                 try:
                     row = decode(view[start:end])
                 except rows.DECODE_ERRORS:
                     self.salvage(block[start:end])
                 else:
-                    self.take(row)
+                    take(row)
             start = end
         return start
 
@@ -171,21 +193,23 @@ class _Scanner:
         if not 0 < at < LATEST_TIME:
             at = 0.0
         used_tool = type(message.content) is list and TOOL_USE in message.content
-        if (
-            last is None
-            or last.message_id != message.id
-            or last.request_id != (row.request_id or "")
-            or last.agent != agent
+        if last and (
+            last.message_id != message.id or last.request_id != (row.request_id or "") or last.agent != agent
         ):
-            last = self.last = self._call(row, outer, message, usage, agent, at, used_tool)
-            last.events = self.pending.pop(agent, 0) if self.pending else 0
-            self.calls.append(last)
-        elif usage == self.last_usage and at >= last.at > 0 and not message.diagnostics:
-            # The usual further block of a reply, which needs no `TranscriptCall` of its own.
+            last = None
+        if last and usage == self.last_usage and at >= last.at > 0 and not message.diagnostics:
+            # The usual case: a further content block of the same reply, with the same counts.
             last.row_times += (at,)
             last.used_tool = last.used_tool or used_tool
+            return
+        call = self._call(row, outer, message, usage, agent, at, used_tool)
+        if last and last.is_same_call(call):
+            last.merge(call)
         else:
-            last.merge(self._call(row, outer, message, usage, agent, at, used_tool))
+            call.events = self.pending.pop(agent, 0) if self.pending else 0
+            self.chunk.cwd = self.chunk.cwd or outer.cwd or ""
+            self.calls.append(call)
+            self.last = call
         self.last_usage = usage
 
     def _call(

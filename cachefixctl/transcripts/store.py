@@ -1,7 +1,8 @@
 """The index's tables.
 
-`chunks` is the record: it stays when the client deletes a transcript. `summaries` is derived from it.
-Files that share a message id are one family, and a family is always summarised as a whole.
+The table `parts` holds the scanned chunks, and keeps them when the client deletes a transcript. `summaries`
+is derived from it. Files that share a message id form a file group (in SQL, a `family`), which is always
+summarised as a whole. `marks` maps the hash of each message id to a file that has it.
 """
 
 import os
@@ -12,11 +13,11 @@ from typing import NamedTuple
 
 from msgspec.structs import astuple
 
+from cachefixctl.transcripts.folders import project_of
 from cachefixctl.transcripts.threads import SUMMARY_VERSION
 from cachefixctl.transcripts.transcript import PackedChunk, Transcript
 
-VERSION = 1
-SCHEMA = """
+_TABLES = """
 CREATE TABLE IF NOT EXISTS files (
     id INTEGER PRIMARY KEY, path BLOB NOT NULL, family INTEGER, gone INTEGER NOT NULL DEFAULT 0,
     inode TEXT, size INTEGER, modified INTEGER, changed INTEGER, offset INTEGER, fingerprint BLOB);
@@ -28,12 +29,19 @@ CREATE TABLE IF NOT EXISTS marks (mark INTEGER PRIMARY KEY, file INTEGER);
 CREATE TABLE IF NOT EXISTS summaries (
     family INTEGER PRIMARY KEY, edition INTEGER, skipped INTEGER, threads BLOB)
 """
+# Format 2 records working directories and fallback attempts. Clearing the inodes has the transcripts that
+# still exist read again; what is known of deleted ones stays as it is.
+_ADD_CWD = """
+ALTER TABLE parts ADD COLUMN cwd TEXT NOT NULL DEFAULT '';
+UPDATE files SET inode = '' WHERE NOT gone
+"""
+MIGRATIONS = (_TABLES, _ADD_CWD)
 
 
 class Signature(NamedTuple):
-    """While this stays the same, so does the file."""
+    """What `stat` says of a file. If this is unchanged, the file need not be read."""
 
-    inode: str  # SQLite's integers are signed
+    inode: str  # as text, because it may not fit SQLite's signed integers
     size: int
     modified: int
     changed: int
@@ -56,12 +64,12 @@ class FileRecord(NamedTuple):
 
 
 class IndexTables:
-    """Paths are relative to the `projects` folder. The caller commits."""
+    """Paths are relative to the transcripts' root folder. The caller commits."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._run = connection.execute
         self.commit = connection.commit
-        # Marks land all over their table, and the default 2 MB would keep spilling to disk.
+        # Id hashes are inserted in random order, and the default 2 MB page cache would keep spilling.
         self._run("PRAGMA cache_size = -12000")
 
     def files(self) -> dict[str, FileRecord]:
@@ -78,7 +86,7 @@ class IndexTables:
         self._run("UPDATE files SET gone = ? WHERE id = ?", (gone, file))
 
     def add(self, path: str, state: State, chunks: list[PackedChunk]) -> int:
-        """Record a new file, in a family of its own until it shares a call."""
+        """Record a new file, in a file group of its own unless it shares a call."""
         inserted = self._run(
             "INSERT INTO files (path, family, inode, size, modified, changed, offset, fingerprint) "
             "VALUES (?, (SELECT coalesce(max(id), 0) + 1 FROM files), ?, ?, ?, ?, ?, ?)",
@@ -101,11 +109,11 @@ class IndexTables:
         self._join({file_group, *self._add_chunks(file, chunks)})
 
     def _add_chunks(self, file: int, chunks: list[PackedChunk]) -> list[int]:
-        """Returns the families that may hold some of the same calls."""
+        """Returns the file groups that may hold some of the same calls."""
         id_hashes: set[int] = set()
         for chunk in chunks:
             self._run(
-                "INSERT OR REPLACE INTO parts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", (file, *astuple(chunk))
+                "INSERT OR REPLACE INTO parts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (file, *astuple(chunk))
             )
             id_hashes.update(chunk.listed_id_hashes())
         listed = str(list(id_hashes))
@@ -120,25 +128,35 @@ class IndexTables:
         return [file_group for (file_group,) in related]
 
     def _join(self, file_groups: set[int]) -> None:
-        """Make them one, which has yet to be summarised."""
-        eldest = min(file_groups)
+        """Merge the groups into one, and drop their summaries."""
+        oldest = min(file_groups)
         for file_group in file_groups:
             self._run("DELETE FROM summaries WHERE family = ?", (file_group,))
-            if file_group != eldest:
-                self._run("UPDATE files SET family = ? WHERE family = ?", (eldest, file_group))
+            if file_group != oldest:
+                self._run("UPDATE files SET family = ? WHERE family = ?", (oldest, file_group))
 
     def unsummarised(self) -> dict[int, list[Transcript]]:
+        """The transcripts of each file group whose summary is missing or of another version."""
+        return self._transcripts(
+            "WHERE family NOT IN (SELECT family FROM summaries WHERE edition = ?)", SUMMARY_VERSION
+        )
+
+    def all_transcripts(self) -> dict[int, list[Transcript]]:
+        return self._transcripts("")
+
+    def _transcripts(self, condition: str, *values: int) -> dict[int, list[Transcript]]:
         rows = self._run(
             "SELECT family, path, modified, parts.* FROM files CROSS JOIN parts ON file = id "
-            "WHERE family NOT IN (SELECT family FROM summaries WHERE edition = ?) ORDER BY id, start",
-            (SUMMARY_VERSION,),
+            f"{condition} ORDER BY id, start",
+            values,
         )
         file_groups: dict[int, list[Transcript]] = {}
         for (file_group, path, modified, _), chunks in groupby(rows, itemgetter(0, 1, 2, 3)):
             name = path.decode(errors="replace")
-            project = name.partition(os.sep)[0] if os.sep in name else ""
             packed = [PackedChunk(*chunk[4:]) for chunk in chunks]
-            file_groups.setdefault(file_group, []).append(Transcript(name, project, modified / 1e9, packed))
+            file_groups.setdefault(file_group, []).append(
+                Transcript(name, project_of(name), modified / 1e9, packed)
+            )
         for transcripts in file_groups.values():
             transcripts.sort(key=attrgetter("path"))
         return file_groups
@@ -150,5 +168,5 @@ class IndexTables:
         )
 
     def summaries(self) -> sqlite3.Cursor:
-        """For each family, its skipped lines and its encoded threads."""
-        return self._run("SELECT skipped, threads FROM summaries")
+        """Each file group, with its skipped lines and its encoded threads."""
+        return self._run("SELECT family, skipped, threads FROM summaries")

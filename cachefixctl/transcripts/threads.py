@@ -11,7 +11,7 @@ from cachefixctl.transcripts.misses import FIVE_MINUTES, HOUR, SHRUNK, SMALLEST_
 from cachefixctl.transcripts.transcript import Transcript
 
 # Raise this with any change to what is derived here or in `dedupe` and `breaks`: the index then redoes it.
-SUMMARY_VERSION = 1
+SUMMARY_VERSION = 2
 
 # Every time zone's midnight falls on a quarter of an hour, and every price tier starts on a band's edge.
 QUARTER_HOUR = 900
@@ -76,6 +76,7 @@ class Thread(Struct, array_like=True, gc=False):
     agent: str
     project: str
     path: str
+    folder: str  # the working directory; `projects.settle_folders` makes it the project's
     skill_tokens: int = 0
     first_call: FirstCall | None = None
     buckets: list[CallBucket] = []
@@ -145,12 +146,12 @@ class _ThreadBuilder:
             bucket = self.bucket = self._new_bucket(call, call)
         bucket.times.append(call.at)
         bucket.contexts.append(call.context)
-        for advice in call.advisors:
-            self._new_bucket(advice, call)
+        for extra in call.extras:
+            self._new_bucket(extra, call)
 
     def _begin(self, call: TranscriptCall) -> None:
         transcript = self.transcript
-        thread = Thread(call.session, call.agent, transcript.project, transcript.path)
+        thread = Thread(call.session, call.agent, transcript.project, transcript.path, transcript.cwd())
         if not call.agent:
             thread.skill_tokens, attached = transcript.injected_tokens()
             if not self.before:
@@ -165,7 +166,7 @@ class _ThreadBuilder:
         return bucket
 
     def _compare(self, before: TranscriptCall, call: TranscriptCall) -> None:
-        if call.message_id == before.message_id and not (call.request_id and before.request_id):
+        if call.is_same_call(before):
             return  # two records of one call, of which only one had a request id
         events = call.events if before.used_tool else call.events | USER_TURN
         if call.effort != before.effort and call.effort and before.effort:

@@ -1,42 +1,40 @@
 """A scanned transcript in the compact form that the index keeps, and that passes between processes."""
 
-import threading
+import sys
 from array import array
 from collections.abc import Sequence
 from zlib import crc32
 
 import msgspec
-import zstandard
 from msgspec import Struct
 
 from cachefixctl.transcripts.calls import TranscriptCall
 from cachefixctl.transcripts.scan import Chunk
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+_COMPRESSION: dict[int, int] = {zstd.CompressionParameter.compression_level: 1, zstd.CompressionParameter.checksum_flag: 1}
 _decode_body = msgspec.msgpack.Decoder(tuple[list[TranscriptCall], dict[str, int]]).decode
 
-
-class _Codec(threading.local):
-    """Making these takes longer than using them on a small part, and threads cannot share them."""
-
-    def __init__(self) -> None:
-        self.compress = zstandard.ZstdCompressor(1, write_checksum=True).compress
-        self.decompress = zstandard.ZstdDecompressor().decompress
-
-
-_CODEC = _Codec()
+# What decoding stored data raises if it is damaged.
+UNPACK_ERRORS = (msgspec.DecodeError, zstd.ZstdError)
 
 
 class PackedChunk(Struct, array_like=True, gc=False):
+    """A `Chunk` with its calls compressed. The fields are in the order of the index's columns."""
+
     start: int
     end: int
     skipped: int
     attached_tokens: int
     skill_tokens: int
     last_call: float
-    id_hashes: (
-        bytes  # a checksum of each call's message id; equal ones say that two calls are worth comparing
-    )
+    id_hashes: bytes  # a CRC-32 of each call's message id; calls with equal hashes may be copies
     body: bytes
+    cwd: str
 
     @classmethod
     def of(cls, chunk: Chunk) -> "PackedChunk":
@@ -49,15 +47,16 @@ class PackedChunk(Struct, array_like=True, gc=False):
             chunk.skill_tokens,
             max([call.at for call in chunk.calls], default=0.0),
             array("I", [crc32(call.message_id.encode()) for call in chunk.calls]).tobytes(),
-            _CODEC.compress(body),
+            zstd.compress(body, options=_COMPRESSION),
+            chunk.cwd,
         )
 
     def listed_id_hashes(self) -> Sequence[int]:
         return array("I", self.id_hashes)
 
     def unpack(self) -> tuple[list[TranscriptCall], dict[str, int]]:
-        """The part's `calls` and `pending`."""
-        return _decode_body(_CODEC.decompress(self.body))
+        """The chunk's `calls` and `pending`."""
+        return _decode_body(zstd.decompress(self.body))
 
 
 class Transcript(Struct, array_like=True, gc=False):
@@ -66,11 +65,15 @@ class Transcript(Struct, array_like=True, gc=False):
     modified: float
     chunks: list[PackedChunk]
 
+    def cwd(self) -> str:
+        """The working directory at the first call, or "" if no row gives one."""
+        return next((chunk.cwd for chunk in self.chunks if chunk.cwd), "")
+
     def injected_tokens(self) -> tuple[int, int]:
         """The size of the skill listing, and of all that was attached before the first call."""
         attached = 0
-        for each in self.chunks:
-            attached += each.attached_tokens
-            if each.id_hashes:
+        for chunk in self.chunks:
+            attached += chunk.attached_tokens
+            if chunk.id_hashes:
                 break
-        return max(each.skill_tokens for each in self.chunks), attached
+        return max(chunk.skill_tokens for chunk in self.chunks), attached

@@ -21,9 +21,7 @@ MAX_WORKERS = 8
 class Workers:
     """A context manager. The processes start with the first large `map`, and serve the later ones."""
 
-    def __init__(self, meanwhile: Callable[[], object]) -> None:
-        """`meanwhile` is a chore for this process, done while it would be waiting for them."""
-        self._meanwhile = meanwhile
+    def __init__(self) -> None:
         self._pool: Executor | None = None
 
     def __enter__(self) -> "Workers":
@@ -58,7 +56,6 @@ class Workers:
         if count > 1:
             self._pool = self._pool or _start(count)
             done = self._pool.map(_run_batch, *arguments)
-            self._meanwhile()
         else:
             done = map(_run_batch, *arguments)
         for results in done:

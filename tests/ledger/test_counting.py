@@ -14,17 +14,20 @@ from cachefixd.api.usage import Usage
 from cachefixd.base import paths
 from tests.ledger.rows import MODEL, START, aside, assistant, encode, progress, usage, user, write
 from tests.ledger.trees import generate
+from tests.support import needs
 
-REAL = Path(__file__).parents[3] / "shared" / "data" / "transcripts"
+# Real transcripts may not be kept in the repository. Read now, because tests run with an empty environment.
+BESIDE_THE_CHECKOUT = Path(__file__).parents[3] / "shared" / "data" / "transcripts"
+REAL = os.environ.get("CACHEFIX_TEST_TRANSCRIPTS", str(BESIDE_THE_CHECKOUT))
 
 
 def outputs(folder):
     return [call.output for call in read_calls(folder)]
 
 
-@pytest.mark.skipif(not REAL.exists(), reason="the real transcripts are not beside the checkout")
 def test_real_transcripts_give_their_known_totals(ledger):
-    os.environ["CLAUDE_CONFIG_DIR"] = str(REAL)
+    needs.lacking(not os.path.isdir(REAL) and f"no real transcripts in {REAL}; set CACHEFIX_TEST_TRANSCRIPTS")
+    os.environ["CLAUDE_CONFIG_DIR"] = REAL
     assert ledger.totals() == {
         "calls": 878,
         "input": 60_832,

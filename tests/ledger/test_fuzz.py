@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from cachefixctl.transcripts import dedupe, index, scan
+from cachefixctl.transcripts import dedupe, history, scan
 from cachefixctl.transcripts.reader import read_calls
 from tests.ledger.rows import aside, assistant, attachment, encode, progress, user, write
 
@@ -96,8 +96,8 @@ def test_an_index_fed_in_pieces_equals_one_made_at_once(folder, seed):
         write(folder, f"s{name}", left[name][:size])
         left[name] = left[name][size:]
         left = {name: data for name, data in left.items() if data}
-        grown = index.load(folder)
-    fresh = index.load(folder, keep=False)
+        grown = history.load([folder])
+    fresh = history.load([folder], keep=False)
     assert sorted(map(repr, grown.threads)) == sorted(map(repr, fresh.threads))
     assert grown.skipped_lines == fresh.skipped_lines
     output = sum(bucket.output for thread in grown.threads for bucket in thread.buckets)

@@ -8,9 +8,9 @@ import sys
 from contextlib import closing, suppress
 
 import pytest
-import zstandard
 
 from cachefixctl.transcripts import index, store, workers
+from cachefixctl.transcripts.transcript import zstd
 from cachefixd.base import paths
 from cachefixd.base.errors import UserError
 from tests.ledger.rows import assistant, attachment, encode, user, write
@@ -123,7 +123,7 @@ def test_the_index_is_private_and_transcripts_are_untouched(ledger, folder):
     assert not [each for each in kept if each.stat().st_mode & 0o077]
     with closing(sqlite3.connect(index.location(folder))) as connection:
         ((body,),) = connection.execute("SELECT body FROM parts")
-    stored = zstandard.decompress(body) + b"".join(each.read_bytes() for each in kept if each.is_file())
+    stored = zstd.decompress(body) + b"".join(each.read_bytes() for each in kept if each.is_file())
     assert b"msg_a" in stored and b"SECRET" not in stored
 
 
@@ -214,7 +214,7 @@ def test_an_interrupted_run_is_carried_on(ledger, folder, send, number):
 
 def test_a_killed_worker_is_reported_plainly(monkeypatch):
     monkeypatch.setattr(workers, "_cores", lambda: 2)
-    with pytest.raises(UserError, match="was killed"), workers.Workers(meanwhile=list) as pool:
+    with pytest.raises(UserError, match="was killed"), workers.Workers() as pool:
         list(pool.map(os._exit, [(1, 1)] * 4, batch_size=1))
 
 

@@ -20,10 +20,10 @@ onload = () => {
   const fill = each => view.getComputedStyle(each).fill;
   document.querySelector("pre").textContent = JSON.stringify({
     background: view.getComputedStyle(view.document.body).backgroundColor.match(/\\d+/g).map(Number),
-    colours: new Set(drawn("#daily .bar rect").map(fill)).size,
-    lines: drawn("#sessions .series path.line").length,
-    marks: drawn("#sessions .color-1 circle").length,
-    rates: drawn("#gaps .bar rect").length,
+    colours: new Set(drawn(".daily .bar").map(fill)).size,
+    lines: drawn(".sessions .line").length,
+    marks: drawn(".sessions .dot").length,
+    rates: drawn(".gaps .bar").length,
     injected: all("img, script").length,
     requests: view.performance.getEntriesByType("resource").length,
     overflow: view.document.documentElement.scrollWidth > view.innerWidth,

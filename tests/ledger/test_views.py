@@ -56,13 +56,14 @@ def test_a_csv_without_rows_has_the_same_header(ledger, folder, view):
 
 @pytest.mark.parametrize("local", [False, True])
 def test_a_day_on_which_the_clocks_go_back_has_all_its_hours(folder, local):
-    # In Havana they go back at one in the morning, so that day has two midnights.
-    write(folder, "s", [assistant(hour, (hour - 60) * HOUR) for hour in range(80)])
-    day = ["ledger", "daily", "--json", "--since", "2026-11-01", "--until", "2026-11-01"]
+    # In Havana they go back at one in the morning, so that day has two midnights. The year is a past
+    # one, because the time zone database changes its mind about future ones.
+    write(folder, "s", [assistant(hour, (hour - 40 - 365 * 24) * HOUR) for hour in range(80)])
+    day = ["ledger", "daily", "--json", "--since", "2025-11-02", "--until", "2025-11-02"]
     zone, variables = ([], {"TZ": "America/Havana"}) if local else (["--timezone", "America/Havana"], {})
     command = [sys.executable, "-c", "from cachefixctl.main import main; main()", *day, *zone]
     found = json.loads(subprocess.check_output(command, env=os.environ | variables))
-    assert [(row["date"], row["calls"]) for row in found["daily"]] == [("2026-11-01", 25)]
+    assert [(row["date"], row["calls"]) for row in found["daily"]] == [("2025-11-02", 25)]
 
 
 def test_the_overview_fits_one_screen(ledger, folder):

@@ -1,0 +1,75 @@
+"""Telling projects apart by their real folder.
+
+The client names a project's transcript folder after its path, with a dash for all but ASCII letters and
+digits. Different folders can share such a name, so the working directory in the rows decides.
+"""
+
+import os
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+
+from cachefixctl.transcripts.threads import Thread
+
+
+def client_name(folder: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]", "-", folder)
+
+
+def project_key(thread: Thread) -> str:
+    """The real folder, or the client's name for it where no row gave one."""
+    return thread.folder or thread.project
+
+
+def settle_folders(threads: list[Thread]) -> None:
+    """Turn each thread's working directory into its project's folder."""
+    of_session: dict[tuple[str, str], str] = {}
+    of_name: dict[str, set[str]] = defaultdict(set)
+    for thread in sorted(threads, key=lambda thread: bool(thread.agent)):
+        # A subagent may work in a subfolder or a worktree, but belongs to its session's project.
+        session = (thread.project, thread.session)
+        if thread.folder and session not in of_session:
+            of_session[session] = _project_folder(thread.folder, thread.project)
+            of_name[thread.project].add(of_session[session])
+    for thread in threads:
+        # Transcripts that were deleted before the index recorded folders have only the name.
+        namesakes = of_name[thread.project]
+        fallback = next(iter(namesakes)) if len(namesakes) == 1 else ""
+        thread.folder = of_session.get((thread.project, thread.session), fallback)
+
+
+def _project_folder(cwd: str, name: str) -> str:
+    """A session that starts after a `cd` has a subfolder of its project as its working directory."""
+    head = cwd[: len(name)]
+    is_parent = client_name(head) == name and cwd[len(name) :].startswith("/")
+    return head if is_parent else cwd
+
+
+def in_project(threads: Iterable[Thread], wanted: str) -> list[Thread]:
+    """`wanted` is an absolute path, a project folder's name, or failing that part of its path."""
+    threads = list(threads)
+    keys = {project_key(thread) for thread in threads}
+    if os.path.isabs(wanted):
+        chosen = {key for key in keys if _is_within(key, wanted)}
+    else:
+        text = _folded(wanted)
+        chosen = {key for key in keys if _folded(key).endswith(f"/{text}")} or {
+            key for key in keys if (text if "/" in key else client_name(text)) in _folded(key)
+        }
+    return [thread for thread in threads if project_key(thread) in chosen or thread.project == wanted]
+
+
+def _is_within(key: str, folder: str) -> bool:
+    if "/" not in key:
+        return key == client_name(folder)
+    return _composed(f"{key}/").startswith(_composed(os.path.join(folder, "")))
+
+
+def _composed(text: str) -> str:
+    """macOS may spell one accented name in two ways."""
+    return unicodedata.normalize("NFC", text)
+
+
+def _folded(text: str) -> str:
+    return _composed(text).casefold().rstrip("/")

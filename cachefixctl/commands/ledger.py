@@ -1,6 +1,4 @@
 import gc
-from datetime import date, tzinfo
-from pathlib import Path
 from typing import IO, Any
 
 import click
@@ -8,47 +6,28 @@ import click
 from cachefixctl.term.layout import print_json, print_lines
 from cachefixctl.term.output import json_option
 from cachefixctl.term.text import printable
+from cachefixctl.transcripts.options import day_start, filter_options, parse_date
 
-VIEWS = ("daily", "monthly", "blocks", "sessions", "breaks", "gaps", "rewrites", "first-call", "before-after")
-# Options that only one view has.
-OWN_OPTIONS = {"split": "before-after", "daily": "before-after", "prompts": "sessions"}
-
-
-def _date(context: click.Context, option: click.Parameter, text: str | None) -> date | None:
-    try:
-        day = None if text is None else date.fromisoformat(text.strip())
-    except ValueError:
-        raise click.BadParameter(f"{text!r} is not a date. Write it as 2026-11-30 or 20261130.") from None
-    if day and not 1970 <= day.year <= 9000:
-        raise click.BadParameter(f"{text!r} is out of range. Give a year from 1970 to 9000.")
-    return day
-
-
-def _zone(context: click.Context, option: click.Parameter, name: str | None) -> tzinfo | None:
-    if name is None:
-        return None
-    from zoneinfo import ZoneInfo
-
-    try:
-        return ZoneInfo("UTC" if name.upper() == "UTC" else name)
-    except (KeyError, ValueError, OSError):
-        raise click.BadParameter(
-            f"{name!r} is not a time zone. Give one such as UTC or Europe/Paris."
-        ) from None
-
-
-def _project(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
-    is_path = text and (text in (".", "..") or text.startswith(("/", "./", "../")))
-    return str(Path(text).resolve()) if text and is_path else text
+GROUPED_VIEWS = ("daily", "weekly", "monthly", "blocks", "sessions", "projects")
+VIEWS = (*GROUPED_VIEWS, "models", "session", "breaks", "gaps", "rewrites", "first-call", "before-after")
+# The options that only some views have.
+OWN_OPTIONS = {
+    "split": ("before-after",),
+    "daily": ("before-after",),
+    "prompts": ("sessions",),
+    "sort": (*GROUPED_VIEWS, "models"),
+    "breakdown": GROUPED_VIEWS,
+}
 
 
 @click.command()
 @click.argument("view", type=click.Choice(VIEWS), required=False, metavar="[VIEW]")
-@click.option("--since", metavar="DATE", callback=_date, help="The first day to count.")
-@click.option("--until", metavar="DATE", callback=_date, help="The last day to count.")
-@click.option("--project", metavar="TEXT", callback=_project, help="Part of a project's path, or `.`.")
+@click.argument("session", required=False, metavar="[ID]")
+@filter_options
 @click.option(
-    "--timezone", "zone", metavar="ZONE", callback=_zone, help="Where days begin.  [default: local]"
+    "--billing",
+    type=click.Choice(("billed", "subscription", "unknown")),
+    help="Only the calls that were paid for in this way.",
 )
 @click.option("--last", type=click.IntRange(0), default=0, metavar="N", help="Only the latest N sessions.")
 @click.option(
@@ -64,9 +43,15 @@ def _project(context: click.Context, option: click.Parameter, text: str | None) 
     metavar="TOKENS",
     help="The context limit to try.  [default: 200000]",
 )
-@click.option("--split", metavar="DATE", callback=_date, help="before-after: the first day of `after`.")
+@click.option("--split", metavar="DATE", callback=parse_date, help="before-after: the first day of `after`.")
 @click.option("--daily", is_flag=True, help="before-after: add a row for each day.")
 @click.option("--prompts", is_flag=True, help="sessions: show each opening prompt.")
+@click.option(
+    "--sort",
+    type=click.Choice(("cost", "calls", "tokens", "misses", "time")),
+    help="The order of the rows: largest first, or by time.",
+)
+@click.option("--breakdown", is_flag=True, help="Divide each row by model.")
 @click.option("--all", "everything", is_flag=True, help="Show every row and lever.")
 @click.option(
     "--no-index",
@@ -85,17 +70,19 @@ def command(as_json: bool, as_csv: bool, html: IO[bytes] | None, **options: Any)
 
     \b
     VIEW is one of:
-      daily, monthly  Spending by day or by month
-      blocks          Spending by five-hour window
-      sessions        Spending by session
-      breaks          Cache breaks and their causes
-      gaps            How often a pause of each length broke the cache
-      rewrites        Breaks that no pause, switch or shrinking explains
-      first-call      What each session's first call read and wrote
-      before-after    Whether a change on the day --split moved the bill
+      daily, weekly, monthly  Spending by period
+      blocks                  Spending by five-hour window
+      projects, models        Spending by project or by model
+      sessions                The costliest sessions
+      session [ID]            One session in detail; by default the latest
+      breaks                  Cache misses and their causes
+      gaps                    How often a pause of each length led to a miss
+      rewrites                Full misses that no pause or switch explains
+      first-call              What each session's first call read and wrote
+      before-after            Whether a change on the day --split paid off
     """
     _check(options, formats=as_json + as_csv + bool(html), page=bool(html))
-    # Nothing that the ledger makes in bulk is in a cycle, so looking for any is wasted time.
+    # The ledger makes many objects and no reference cycles, so the garbage collector would only cost time.
     gc.disable()
     click.get_current_context().call_on_close(gc.enable)
     from cachefixctl.ledger.query import Ledger, Query
@@ -110,7 +97,7 @@ def command(as_json: bool, as_csv: bool, html: IO[bytes] | None, **options: Any)
     elif as_json:
         print_json(ledger.data())
     elif as_csv:
-        click.echo(ledger.report().tables[0].csv(), nl=False)
+        click.echo(ledger.csv(), nl=False)
     else:
         print_lines(ledger.lines())
         return
@@ -120,16 +107,19 @@ def command(as_json: bool, as_csv: bool, html: IO[bytes] | None, **options: Any)
 
 def _check(options: dict[str, Any], formats: int, page: bool) -> None:
     view, since, until, split = (options[name] for name in ("view", "since", "until", "split"))
-    for name, owner in OWN_OPTIONS.items():
-        if options[name] and view != owner:
-            raise click.UsageError(f"--{name} belongs to `cachefixctl ledger {owner}`.")
+    for name, owners in OWN_OPTIONS.items():
+        if options[name] and view not in owners:
+            raise click.UsageError(f"--{name} needs one of these views: {', '.join(owners)}.")
+    if options["session"] and view != "session":
+        raise click.UsageError(f"Only `cachefixctl ledger session` takes an id, so leave out {options['session']!r}.")
     if formats > 1:
         raise click.UsageError("Choose one of --json, --csv and --html.")
     if page and view:
         raise click.UsageError(f"--html draws the whole ledger, so leave out `{view}`.")
     if view == "before-after" and not split:
         raise click.UsageError("Name the day of the change, as in --split 2026-11-30.")
-    if since and until and since > until:
+    if since is not None and until is not None and since >= until:
         raise click.UsageError("--since is after --until. Swap them.")
-    if split and ((since and since >= split) or (until and until < split)):
+    change = split and day_start(split, options["zone"])
+    if split and ((since and since >= change) or (until and until <= change)):
         raise click.UsageError("--split must come after --since, and no later than --until.")

@@ -1,6 +1,6 @@
 """What each habit or setting would have saved, at each call's own prices.
 
-A `replayed` figure plays the user's own pauses under the other setting, losses included, so it can be
+A `replayed` figure plays the user's own pauses under the other setting, extra costs included, so it can be
 negative. A `ceiling` assumes that the waste could all be avoided for nothing.
 """
 
@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from cachefixctl.term.figures import tokens as compact
 from cachefixctl.term.layout import counted
 from cachefixctl.transcripts.calls import EFFORT_EVENTS, HOOK_CONTEXT, PREFIX_EVENTS, USER_TURN
-from cachefixctl.transcripts.misses import FIVE_MINUTES, HOUR
+from cachefixd.api.ttl import FIVE_MINUTES, HOUR
 from cachefixctl.transcripts.money import rates_of, waste
 from cachefixctl.transcripts.selection import Selection, buckets
 from cachefixctl.transcripts.threads import CallBucket, Thread, Transition
@@ -24,8 +24,8 @@ TERSE_SHARE = 0.08
 
 _MISSES = {
     "idle-expiry": (
-        "Avoid rebuilds after a pause",
-        "Before a break, ask for a handoff and /clear: `cachefixctl hooks install`",
+        "Avoid misses after a pause",
+        "Before a pause, ask for a handoff and /clear: `cachefixctl hooks install`",
     ),
     "model-switch": (
         "Keep one model in a session",
@@ -41,8 +41,12 @@ _MISSES = {
         "Quieten prompt hooks (a correlation)",
         "Let UserPromptSubmit hooks add context only when they have news",
     ),
+    "uncached-calls": (
+        "Keep caching switched on",
+        "Check that no gateway or DISABLE_PROMPT_CACHING removes the markers",
+    ),
     "unexplained": (
-        "Find the unexplained breaks",
+        "Find the unexplained misses",
         "`cachefixctl ledger rewrites`; behind the daemon, `cachefixctl why`",
     ),
 }
@@ -68,6 +72,7 @@ def rank(selection: Selection, cap: int) -> list[Lever]:
         *_lifetimes(main, "", "", "promptCacheTtl"),
         *_lifetimes(subagents, "subagent-", " for subagents", "subagentPromptCacheTtl"),
         _keep_alive(main),
+        _auto_cache([*main.buckets, *subagents.buckets]),
         _skills(selection),
         _terse(main),
     ]
@@ -75,9 +80,11 @@ def rank(selection: Selection, cap: int) -> list[Lever]:
 
 
 class _Priced(NamedTuple):
+    """The parts of some threads that have a price, each with its rates."""
+
     buckets: list[tuple[CallBucket, Rates]]
     transitions: list[tuple[Transition, Rates]]
-    endings: list[tuple[Transition, Rates]]
+    final_pauses: list[tuple[Transition, Rates]]
 
     @classmethod
     def of(cls, selection: Selection, threads: list[Thread]) -> "_Priced":
@@ -108,13 +115,15 @@ def _cap(main: _Priced, cap: int) -> Lever:
 
 
 def cause(transition: Transition) -> str | None:
-    """The lever that a break belongs to. None if the context shrank, which is worth its rewrite."""
+    """The lever that would prevent a miss. None if the context shrank, which is worth a miss."""
     if transition.cause == "ttl":
         return "idle-expiry"
     if transition.cause == "resume":
         return "model-switch" if transition.switched_model else "resume"
     if transition.cause in ("compact", "prune", None):
         return None
+    if transition.cause == "uncached":
+        return "uncached-calls"
     if transition.events & EFFORT_EVENTS:
         return "effort-change"
     if transition.events & PREFIX_EVENTS or transition.cause not in ("cold", "partial"):
@@ -132,7 +141,7 @@ def _misses(main: _Priced) -> Iterator[Lever]:
     ]
     for name, (title, action) in _MISSES.items():
         own = [(transition, rates) for found, transition, rates in caused if found == name]
-        usd, missed = sum(waste(*each) for each in own), sum(transition.missed for transition, _ in own)
+        usd, missed = sum(waste(miss, rates) for miss, rates in own), sum(transition.missed for transition, _ in own)
         yield Lever(name, title, action, "ceiling", usd, len(own), missed)
 
 
@@ -148,7 +157,7 @@ def _lifetimes(side: _Priced, prefix: str, whose: str, setting: str) -> Iterator
         if FIVE_MINUTES < transition.gap <= HOUR and transition.same_prefix
     ]
 
-    # A rescued token is read rather than written, so it is also spared the premium.
+    # A token that the longer lifetime keeps is read, so it does not pay the higher write price either.
     rescued = [(transition.missed, rates) for transition, rates in pauses if transition.ttl == FIVE_MINUTES]
     to_hour += sum(hour_gain(rates, tokens, -tokens) for tokens, rates in rescued)
     expired = [(transition.cache_read, rates) for transition, rates in pauses if transition.ttl == HOUR]
@@ -166,9 +175,9 @@ def _lifetimes(side: _Priced, prefix: str, whose: str, setting: str) -> Iterator
 
 
 def _keep_alive(main: _Priced) -> Lever:
-    """Nobody knows whether the user will return, so every pause pays, the one after the last call too."""
+    """Every pause pays for pings, even the one after the last call: nobody knows if the user will return."""
     pauses = []
-    for transition, rates in (*main.transitions, *main.endings):
+    for transition, rates in (*main.transitions, *main.final_pauses):
         interval = transition.ttl - MARGIN_SECONDS
         if transition.gap > interval:
             needed = (transition.gap - transition.ttl) / interval
@@ -187,6 +196,18 @@ def _keep_alive(main: _Priced) -> Lever:
         return Lever("keep-alive", title, action, "replayed", net, len(bridged), tokens)
 
     return max(map(replay, PING_LIMITS), key=lambda lever: lever.usd)
+
+
+def _auto_cache(priced: list[tuple[CallBucket, Rates]]) -> Lever:
+    """An estimate, because a transcript does not show whether the prefix really stayed the same."""
+    calls, tokens, saved = 0, 0, 0.0
+    for bucket, rates in priced:
+        calls, tokens = calls + bucket.uncached_calls, tokens + bucket.would_read
+        saved += bucket.would_read * (rates.input - rates.cache_read)
+        saved -= bucket.would_write * (rates.cache_write_5m - rates.input)
+    title = f"Cache the {counted(calls, 'call')} that cached nothing"
+    action = "`cachefixctl enable auto-cache`, unless a gateway ignores markers"
+    return Lever("auto-cache", title, action, "estimate", saved / MILLION, calls, tokens)
 
 
 def _skills(selection: Selection) -> Lever:

@@ -3,14 +3,15 @@
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cachefixctl.ledger import charts
-from cachefixctl.ledger.query import LIST_PRICES, Ledger
-from cachefixctl.ledger.views import misses, overview, periods, sessions
+from cachefixctl.ledger.query import HEADINGS, LIST_PRICES, Ledger
+from cachefixctl.ledger.fitting import project_label
+from cachefixctl.ledger.views import misses, overview, periods, sessions, spending
 from cachefixctl.term import report
 from cachefixctl.term.figures import dollars, tokens
 from cachefixctl.term.layout import counted
 from cachefixctl.term.text import short_id
 from cachefixctl.transcripts.money import KINDS
-from cachefixctl.transcripts.selection import contexts
+from cachefixctl.transcripts.selection import Selection, contexts
 
 SESSIONS_DRAWN = 4
 
@@ -23,24 +24,28 @@ def render(ledger: Ledger) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    shows = (tokens, dollars, report.percent, report.minute, short_id, report.words, counted)
+    shows = (tokens, dollars, report.percent, report.minute, short_id, project_label, counted)
     environment.filters.update({show.__name__: show for show in shows})
-    figures = _figures(ledger) if ledger.selection.threads else None
+    parts = [
+        {"heading": HEADINGS.get(billing), **_figures(selection, ledger.query.cap)}
+        for billing, selection in ledger.parts().items()
+        if selection.threads
+    ]
     template = environment.get_template("ledger.html")
-    return template.render(figures=figures, kinds=KINDS, notes=[*ledger.notes(), LIST_PRICES])
+    return template.render(parts=parts, kinds=KINDS, notes=[*ledger.notes(), LIST_PRICES])
 
 
-def _figures(ledger: Ledger) -> dict[str, object]:
-    selection = ledger.selection
-    costliest = sorted(sessions.session_rows(selection), key=lambda row: -(row["usd"] or 0))[:SESSIONS_DRAWN]
+def _figures(selection: Selection, cap: int) -> dict[str, object]:
+    costliest = list(spending.rows_of(selection, sessions.sessions(selection), "cost").values())[:SESSIONS_DRAWN]
     for row in costliest:
         longest = max(
-            selection.sessions[row["session"]], key=lambda each: (not each.agent, len(contexts([each])))
+            selection.sessions[row["session"]], key=lambda thread: (not thread.agent, len(contexts([thread])))
         )
         row["chart"] = charts.context_growth(longest)
-    days, gaps = periods.daily(selection).tables[0], misses.gaps(selection).tables[0]
+    days = spending.report(selection, periods.daily(selection)).tables[0]
+    gaps = misses.gaps(selection).tables[0]
     return {
-        **overview.overview(selection, ledger.question.cap).data(),
+        **overview.overview(selection, cap).data(),
         "headline": overview.headline(selection),
         "costliest": costliest,
         "days": days,

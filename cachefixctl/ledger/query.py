@@ -1,31 +1,40 @@
-"""Answering one question: bring the index up to date, select, and pick the view."""
+"""Answering one query: read the history, select the calls, and hand them to a view."""
 
-import os
+from collections.abc import Callable
 from datetime import date
 from typing import Any
 
 from msgspec.structs import replace
 
-from cachefixctl.ledger.views import before_after, misses, overview, periods, sessions
-from cachefixctl.term.layout import counted, styled
+from cachefixctl.ledger.fitting import fitted_lines
+from cachefixctl.ledger.views import before_after, blocks, first_call, misses, overview, periods, sessions, shares, spending
+from cachefixctl.term.layout import styled
+from cachefixctl.term.prose import paragraph
 from cachefixctl.term.report import Report
-from cachefixctl.term.text import printable
-from cachefixctl.transcripts import folders, history
+from cachefixctl.transcripts import history
 from cachefixctl.transcripts.selection import Filters, Selection
-from cachefixd.api.prices import Prices
-from cachefixd.base import paths
+from cachefixctl.transcripts.threads import BILLED, SUBSCRIPTION, UNKNOWN
 
 JSON_FORMAT = 1
 LIST_PRICES = "Dollars are API list prices. On a subscription they stand for quota."
+HEADINGS = {
+    BILLED: "Billed by the token",
+    SUBSCRIPTION: "Covered by a subscription",
+    UNKNOWN: "Not known to be either",
+}
 
-_PLAIN_VIEWS = {
-    "daily": periods.daily,
-    "monthly": periods.monthly,
-    "blocks": periods.blocks,
-    "breaks": misses.breaks,
+_REPORTS: dict[str, Callable[[Selection], Report]] = {
+    "breaks": misses.by_cause,
     "gaps": misses.gaps,
-    "rewrites": misses.rewrites,
-    "first-call": sessions.first_call,
+    "rewrites": misses.full_misses,
+    "first-call": first_call.first_call,
+}
+_GROUPINGS: dict[str, Callable[[Selection], spending.Grouping]] = {
+    "daily": periods.daily,
+    "weekly": periods.weekly,
+    "monthly": periods.monthly,
+    "projects": shares.projects,
+    "models": shares.models,
 }
 
 
@@ -35,87 +44,90 @@ class Query(Filters, kw_only=True):
     split: date | None
     daily: bool
     prompts: bool
+    sort: str | None
+    breakdown: bool
     everything: bool
     use_index: bool
 
 
 class Ledger:
-    def __init__(self, question: Query) -> None:
-        if question.split:
-            since, until = before_after.window(question.split, question)
-            question = replace(question, since=since, until=until)
-        self.question = question
-        self.folder = paths.claude_dir()
-        self.figures = history.load(folders.config_folders(), keep=question.use_index)
-        self.selection = Selection(self.figures.threads, question, _prices())
+    def __init__(self, query: Query) -> None:
+        if query.split:
+            since, until = before_after.window(query.split, query)
+            query = replace(query, since=since, until=until)
+        if query.view == "session" and not query.session:
+            query = replace(query, last=1)
+        self.query = query
+        self.selection, self.history = history.select(query, keep=query.use_index)
+        if query.session:
+            sessions.require_one(self.selection, query.session)
 
-    def report(self) -> Report:
-        question, selection = self.question, self.selection
-        if question.split:
-            return before_after.before_after(selection, question.split, question.cap, question.daily)
-        if question.view == "sessions":
-            return sessions.sessions(selection, self.folder / "projects" if question.prompts else None)
-        if question.view:
-            return _PLAIN_VIEWS[question.view](selection)
-        return overview.overview(selection, question.cap, question.everything)
+    def parts(self) -> dict[str, Selection]:
+        """What to report on separately. The whole selection has an empty name."""
+        return self.selection.by_billing() if self.selection.is_mixed else {"": self.selection}
 
     def lines(self) -> list[str]:
+        notes = [line for note in self.notes() for line in paragraph(note)]
         if not self.selection.threads:
-            return self.notes()
-        return [
-            *self.report().lines(self.question.everything),
-            *self.notes(),
-            styled(LIST_PRICES, "dim"),
-        ]
+            return notes
+        lines = []
+        for billing, part in self.parts().items():
+            if billing:
+                lines += [styled(f"── {HEADINGS[billing]} ──", "cyan"), ""]
+            lines += fitted_lines(self._report(part, on_screen=True), self.query.everything)
+        return [*lines, *notes, styled(LIST_PRICES, "dim")]
+
+    def csv(self) -> str:
+        """A mixed selection has separate rows for each kind of billing, named in a last column."""
+        tables = {billing: self._report(part).tables[0] for billing, part in self.parts().items()}
+        if "" in tables:
+            return tables[""].csv()
+        rows = [{**row, "billing": billing} for billing, table in tables.items() for row in table.rows]
+        return tables[BILLED]._replace(rows=rows).csv()
 
     def data(self) -> dict[str, Any]:
+        selection = self.selection
         return {
             "format": JSON_FORMAT,
-            "view": self.question.view or "overview",
-            "totals": {**self.selection.total.figures(), "sessions": len(self.selection.sessions)},
-            **self.report().data(),
-            "unpriced_models": self.selection.unpriced_models(),
-            "skipped_lines": self.figures.skipped_lines,
-            "unreadable": self.figures.unreadable,
+            "view": self.query.view or "overview",
+            **self._data(selection),
+            "by_billing": {
+                billing: self._data(part) if selection.is_mixed else _totals(part)
+                for billing, part in selection.by_billing().items()
+            },
+            "unpriced_models": selection.unpriced_models(),
+            "skipped_lines": self.history.skipped_lines,
+            "unreadable": self.history.unreadable,
+            "folders": [str(folder) for folder in self.history.folders],
         }
 
     def notes(self) -> list[str]:
-        """What the figures leave out."""
-        figures, selection, notes = self.figures, self.selection, []
-        if not figures.threads:
-            notes.append(
-                f"No Claude Code transcripts with calls in {self.folder / 'projects'}. "
-                "Run Claude Code first, or set CLAUDE_CONFIG_DIR to the folder that it uses."
-            )
-        elif not selection.threads:
-            first, last = Selection(
-                figures.threads, Filters(zone=self.question.zone), selection.prices
-            ).period() or ("", "")
-            notes.append(
-                f"No calls match. The transcripts run from {first} to {last}; widen the dates or filters."
-            )
-        notes += figures.faults
-        if selection.prices.fault:
-            notes.append(f"Prices are missing ({selection.prices.fault}). Reinstall cachefix.")
-        if unpriced := selection.unpriced_models():
-            notes.append(
-                f"No price for {', '.join(unpriced)}: the tokens are counted, but not the dollars. "
-                f'Add [prices."{unpriced[0]}"] to {paths.config_file()}.'
-            )
-        if figures.skipped_lines:
-            notes.append(f"Skipped {counted(figures.skipped_lines, 'damaged or unfinished line')}.")
-        if figures.unreadable:
-            notes.append(
-                f"Could not read {counted(len(figures.unreadable), 'path')}, "
-                f"such as {figures.unreadable[0]}. Check the permissions."
-            )
-        return [printable(note) for note in notes]
+        return self.history.notes(self.selection)
+
+    def _data(self, selection: Selection) -> dict[str, Any]:
+        return {**_totals(selection), **self._report(selection).data()}
+
+    def _report(self, selection: Selection, on_screen: bool = False) -> Report:
+        query, view = self.query, self.query.view
+        if not view:
+            return overview.overview(selection, query.cap, query.everything)
+        if query.split:
+            return before_after.before_after(selection, query.split, query, query.cap, query.daily)
+        if view == "session":
+            return sessions.detail(selection, query.cap, query.everything)
+        if view in _REPORTS:
+            return _REPORTS[view](selection)
+        if view == "sessions":
+            grouping = sessions.sessions(selection, query.prompts)
+        elif view == "blocks":
+            grouping = blocks.blocks(selection, self.history.resets)
+        else:
+            grouping = _GROUPINGS[view](selection)
+        # Scripts rely on the JSON and CSV of `sessions` being in order of time.
+        costliest_first = view in ("projects", "models") or (view == "sessions" and on_screen)
+        sort = query.sort or ("cost" if costliest_first else "time")
+        return spending.report(selection, grouping, sort, query.breakdown)
 
 
-def _prices() -> Prices:
-    if not os.path.lexists(paths.config_file()):
-        return Prices()
-    # Checking the settings imports every extension, which is a good part of a repeated run.
-    from cachefixd.settings.load import load
-
-    return Prices(load().prices)
+def _totals(selection: Selection) -> dict[str, Any]:
+    return {"totals": {**selection.total.figures(), "sessions": len(selection.sessions)}}

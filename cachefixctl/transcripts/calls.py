@@ -69,7 +69,7 @@ class Tokens(Struct, array_like=True, gc=False):
 class TranscriptCall(Tokens, array_like=True, gc=False):
     """One call. If it made several passes, the counters add them up and `context` is the last one's."""
 
-    extras: tuple[Tokens, ...]  # billed on top of the counters: advisors, and attempts before a fallback
+    extras: tuple[Tokens, ...]  # billed on top: advisors, compaction, declined attempts
     first_read: int  # what the first pass found in the cache
     cached: int  # what the last pass left there
     message_id: str
@@ -103,22 +103,27 @@ class TranscriptCall(Tokens, array_like=True, gc=False):
         if self.request_id and other.request_id:
             return self.request_id == other.request_id
         ours, theirs = self.prompt_counts(), other.prompt_counts()
-        return ours is None or theirs is None or ours == theirs
+        return ours is None or theirs is None or self._only_zeroes(other) or other._only_zeroes(self)
+
+    def _only_zeroes(self, other: "TranscriptCall") -> bool:
+        """Whether our prompt counts are the other's, or zeros in their place, as some gateways end a reply."""
+        cached = (self.cache_read, self.cache_write)
+        return self.input in (0, other.input) and cached in ((0, 0), (other.cache_read, other.cache_write))
 
     def merge(self, other: "TranscriptCall") -> bool:
         """Add what another row of the same call says. Returns whether that changed a figure."""
-        # Early rows can hold partial counts.
-        fuller = (other.output, len(other.extras), other.context) > (
-            self.output,
-            len(self.extras),
-            self.context,
-        )
+        # Early rows can hold partial counts, so the row with more output is the better one.
+        fuller = (other.output, len(other.extras), other.context) > (self.output, len(self.extras), self.context)
+        better, worse = (other, self) if fuller else (self, other)
+        zeroed = better.context < worse.context and better.model == worse.model and better._only_zeroes(worse)
+        prompt = worse if zeroed else better
         if fuller:
             self.model, self.speed, self.inference_geo = other.model, other.speed, other.inference_geo
-            self.input, self.output, self.web_searches = other.input, other.output, other.web_searches
+            self.output, self.web_searches, self.extras = other.output, other.web_searches, other.extras
+        if prompt is other:
+            self.input, self.context, self.cached = other.input, other.context, other.cached
             self.cache_write, self.cache_write_1h = other.cache_write, other.cache_write_1h
             self.cache_read, self.first_read = other.cache_read, other.first_read
-            self.context, self.cached, self.extras = other.context, other.cached, other.extras
         if other.row_times != self.row_times:
             self.row_times = tuple({*self.row_times, *other.row_times})
         before = (self.at, self.miss_reason, self.used_tool)
@@ -126,4 +131,4 @@ class TranscriptCall(Tokens, array_like=True, gc=False):
             self.at = other.at
         self.miss_reason = self.miss_reason or other.miss_reason
         self.used_tool = self.used_tool or other.used_tool
-        return fuller or before != (self.at, self.miss_reason, self.used_tool)
+        return fuller or prompt is other or before != (self.at, self.miss_reason, self.used_tool)

@@ -1,20 +1,78 @@
-"""The calls of several config folders as one history, in which a copied session counts once."""
+"""The calls of all config folders as one history, in which a copied session counts once."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cachefixctl.transcripts import index
+from cachefixctl.term.layout import counted
+from cachefixctl.term.text import printable
+from cachefixctl.transcripts import billing, index
+from cachefixctl.transcripts.folders import config_folders, transcript_root
+from cachefixctl.transcripts.selection import Filters, Selection
+from cachefixd.api.prices import Prices
+from cachefixd.base import paths
 from cachefixctl.transcripts.index import FileGroup
 from cachefixctl.transcripts.projects import settle_folders
 from cachefixctl.transcripts.threads import Thread, summarise
 
 
 class History(NamedTuple):
+    folders: Sequence[Path]
     threads: list[Thread]
+    resets: dict[str, set[int]]  # by account, the known ends of its five-hour windows
     skipped_lines: int
     unreadable: list[str]
-    faults: list[str]  # what went wrong with an index
+    faults: list[str]  # what went wrong with a stored file
+
+    def notes(self, selection: Selection) -> list[str]:
+        """What the selection's figures leave out, as sentences that are safe to print."""
+        notes = []
+        if not self.threads:
+            searched = ", ".join(str(transcript_root(folder)) for folder in self.folders)
+            notes.append(
+                f"No Claude Code transcripts with calls in {searched}. "
+                "Run Claude Code first, or set CLAUDE_CONFIG_DIR to the folder that it uses."
+            )
+        elif not selection.threads:
+            everything = Selection(self.threads, Filters(zone=selection.filters.zone), selection.prices)
+            first, last = everything.period() or ("", "")
+            notes.append(
+                f"No calls match. The transcripts run from {first} to {last}; widen the dates or filters."
+            )
+        notes += self.faults
+        if unpriced := selection.unpriced_models():
+            notes.append(
+                f"No price for {', '.join(unpriced)}: the tokens are counted, but not the dollars. "
+                f'Add [prices."{unpriced[0]}"] to {paths.config_file()}.'
+            )
+        if self.skipped_lines:
+            notes.append(f"Skipped {counted(self.skipped_lines, 'damaged or unfinished line')}.")
+        if self.unreadable:
+            notes.append(
+                f"Could not read {counted(len(self.unreadable), 'path')}, "
+                f"such as {self.unreadable[0]}. Check the permissions."
+            )
+        return [printable(note) for note in notes]
+
+
+def select(filters: Filters, *, keep: bool = True) -> tuple[Selection, History]:
+    """Read the user's config folders, and choose calls from them at the user's prices."""
+    history = load(config_folders(), keep=keep)
+    return Selection(history.threads, filters, _prices()), history
+
+
+def _prices() -> Prices:
+    # Loading the settings imports every extension, which takes as long as the rest of a repeated run.
+    try:
+        has_prices = b"prices" in paths.config_file().read_bytes()
+    except OSError:
+        has_prices = os.path.lexists(paths.config_file())  # loading it will say what is wrong
+    if not has_prices:
+        return Prices()
+    from cachefixd.settings.load import load as load_settings
+
+    return Prices(load_settings().prices)
 
 
 def load(folders: Sequence[Path], *, keep: bool = True) -> History:
@@ -30,11 +88,14 @@ def load(folders: Sequence[Path], *, keep: bool = True) -> History:
             threads += group.threads
     threads += summarise(overlapping)
     settle_folders(threads)
+    observed, faults = billing.observe(keep=keep)
     return History(
-        threads,
+        folders,
+        list(observed.label(threads)),
+        observed.resets,
         sum(one.skipped_lines for one in indexed),
         [path for one in indexed for path in one.unreadable],
-        [one.fault for one in indexed if one.fault],
+        [one.fault for one in indexed if one.fault] + faults,
     )
 
 

@@ -156,13 +156,13 @@ def _plan(path: str, now: Signature, record: FileRecord | None) -> list[_Job]:
     if record:
         if now.inode == record.signature.inode and now.size > record.signature.size:
             with open(path, "rb") as opened:
-                start = record.offset if _fingerprint(opened, record.offset) == record.fingerprint else 0
+                start = record.offset if fingerprint(opened, record.offset) == record.fingerprint else 0
         # A new file with the name of a deleted one gets a new record, so that the old figures are kept.
         file = record.id if start or not record.gone else None
     return [_Job(path, *cut, file, now) for cut in ranges(path, start, now.size)]
 
 
-def _fingerprint(file: BinaryIO, end: int) -> bytes:
+def fingerprint(file: BinaryIO, end: int) -> bytes:
     """A digest of both ends of what has been read."""
     size = min(end, FINGERPRINT_BYTES)
     return hashlib.sha256(
@@ -186,9 +186,9 @@ def _read(tables: IndexTables, workers: Workers, jobs: list[_Job], root: str) ->
             if result is None or job.path in failed:
                 failed[job.path] = None
                 continue
-            chunks, fingerprint = result
+            chunks, digest = result
             # Until its last range is in, a file looks like one that has grown since.
-            state = (*job.signature._replace(size=job.end), chunks[-1].end, fingerprint)
+            state = (*job.signature._replace(size=job.end), chunks[-1].end, digest)
             if file := job.file or added.get(job.path):
                 tables.update(file, state, chunks)
             else:
@@ -204,7 +204,7 @@ def _scan_job(job: _Job) -> tuple[list[PackedChunk], bytes] | None:
     try:
         with open(job.path, "rb", buffering=0) as file:
             chunks = scan(file, job.start, job.end)
-            return [PackedChunk.of(chunk) for chunk in chunks], _fingerprint(file, chunks[-1].end)
+            return [PackedChunk.of(chunk) for chunk in chunks], fingerprint(file, chunks[-1].end)
     except OSError:
         return None
 

@@ -1,48 +1,33 @@
-"""Telling a cache break from ordinary growth, and naming its cause."""
+"""Finding the misses in a transcript, by the rules of `cachefixd.api.misses`."""
 
 from cachefixctl.transcripts.calls import COMPACTION, SYNTHETIC, TranscriptCall
+from cachefixd.api.misses import Evidence, cause_of, missed_tokens
 
-FIVE_MINUTES, HOUR = 300, 3600
+# A transcript does not show the request, so a small miss cannot be told from a rewind or a dropped reminder.
+# The ledger reports only those above this many tokens, and above this share of the context.
 SMALLEST_MISS = 20_000
 SMALLEST_SHARE = 0.2
+# A context below this share of the previous one has shrunk.
 SHRUNK = 0.7
 
-CLASSES = {
-    "ttl": "the cache expired during a pause",
-    "compact": "the conversation was compacted",
-    "resume": "the model changed, or the session resumed",
-    "prune": "the context shrank",
-    "tools_changed": "the API says that the tools changed",
-    "system_changed": "the API says that the system prompt changed",
-    "messages_changed": "the API says that earlier messages changed",
-    "cold": "nothing was read, for no known reason",
-    "partial": "part was read, for no known reason",
-}
 
-
-def lost_tokens(before: TranscriptCall, call: TranscriptCall) -> int:
-    """What had been cached and was written again. New content, however large, is not in it."""
-    return max(min(min(before.cached, call.context) - call.first_read, call.cache_write), 0)
+def missed_between(before: TranscriptCall, call: TranscriptCall) -> int:
+    """The tokens that `before` left in the cache and that `call` paid for again, however few."""
+    return missed_tokens(before.cached, call.context, call.first_read, threshold=0)
 
 
 def classify(before: TranscriptCall, call: TranscriptCall, missed: int, ttl: int, events: int) -> str | None:
-    """The class of the break between two calls of a thread, or None if there was none."""
+    """The ledger's name for the cause of a miss, or None if the miss is too small to report."""
     if missed <= max(SMALLEST_MISS, SMALLEST_SHARE * min(before.context, call.context)):
         return None
-    stated = call.miss_reason
-    if stated in ("tools_changed", "system_changed"):
-        return stated
-    if stated == "model_changed":
-        return "resume"
-    edited = stated == "messages_changed"
-    if call.at - before.at > ttl and not edited:
-        return "ttl"
-    if events & COMPACTION:
-        return "compact"
-    if (call.model != before.model or events & SYNTHETIC) and not edited:
-        return "resume"
-    if call.context < SHRUNK * before.context:
-        return "prune"
-    if edited:
-        return stated
-    return "partial" if call.first_read else "cold"
+    evidence = Evidence(
+        read=call.first_read,
+        written=call.cache_write,
+        stated=call.miss_reason,
+        expired=call.at - before.at > ttl,
+        compacted=bool(events & COMPACTION),
+        other_model=call.model != before.model,
+        resumed=bool(events & SYNTHETIC),
+        shrunk=call.context < SHRUNK * before.context,
+    )
+    return cause_of(evidence).ledger_name

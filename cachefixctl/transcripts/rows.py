@@ -8,7 +8,7 @@ from typing import Annotated, Any, get_args
 import msgspec
 from msgspec import Meta, Struct
 
-Count = Annotated[int, Meta(ge=0, le=10**12)] | None
+from cachefixd.api.wire_usage import Refusal, ServerTools, WireUsage, WriteSplit
 
 # A torn row fails to parse once for each object that it left open. Only hopeless lines reach this limit.
 MAX_FAILURES = 64
@@ -16,31 +16,13 @@ _OBJECT_START = re.compile(r'{\s*"')
 _PADDING = " \t\r\n\ufeff"
 
 
-class WriteSplit(Struct, gc=False):
-    ephemeral_1h_input_tokens: Count = None
-
-
-class ServerTools(Struct, gc=False):
-    web_search_requests: Count = None
-
-
-class Usage(Struct, gc=False):
-    input_tokens: Count = None
-    cache_creation_input_tokens: Count = None
-    cache_read_input_tokens: Count = None
-    output_tokens: Count = None
-    server_tool_use: ServerTools | None = None
-    cache_creation: WriteSplit | None = None
-    inference_geo: str | None = None
-    iterations: "list[Usage] | None" = None
-    speed: str | None = None
-    # Only an iteration has these two.
-    type: str | None = None
-    model: str | None = None
-
-
 class Typed(Struct, gc=False):
     type: str | None = None
+
+
+class Block(Struct, gc=False):
+    type: str | None = None
+    trigger: Refusal | None = None  # of a `fallback` block
 
 
 class Diagnostics(Struct, gc=False):
@@ -50,8 +32,10 @@ class Diagnostics(Struct, gc=False):
 class Message(Struct, gc=False):
     id: str | None = None
     model: str | None = None
-    content: list[Typed] | str | None = None
-    usage: Usage | None = None
+    content: list[Block] | str | None = None
+    stop_reason: str | None = None
+    stop_details: Refusal | None = None
+    usage: WireUsage | None = None
     diagnostics: Diagnostics | None = None
 
 
@@ -124,5 +108,5 @@ def _tolerant(value: Any, kind: Any) -> Any:
 
 _FIELDS: dict[type, tuple[msgspec.structs.FieldInfo, ...]] = {
     struct: msgspec.structs.fields(struct)
-    for struct in (WriteSplit, ServerTools, Usage, Typed, Diagnostics, Message, Progress, Row)
+    for struct in (WriteSplit, ServerTools, WireUsage, Refusal, Typed, Block, Diagnostics, Message, Progress, Row)
 }

@@ -4,7 +4,7 @@ Ranges are independent, so a large file can be read on all cores, and a growing 
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
 from msgspec import Struct
@@ -20,7 +20,9 @@ from cachefixctl.transcripts.calls import (
     Tokens,
     TranscriptCall,
 )
-from cachefixctl.transcripts.rows import Message, Row, Typed, Usage
+from cachefixctl.transcripts.rows import Block, Message, Row
+from cachefixd.api.usage import Usage
+from cachefixd.api.wire_usage import Refusal, WireUsage, fallback_model, parse_usage
 
 RANGE_BYTES = 8 << 20
 # Small enough to stay in the processor's cache while it is searched.
@@ -32,7 +34,7 @@ CHARACTERS_PER_TOKEN = 4
 NEVER_SENT = ("prompt_snapshot", "hook_success")
 # Later times (the year 9000) would overflow a report's date arithmetic.
 LATEST_TIME = 2.2e11
-TOOL_USE = Typed("tool_use")
+TOOL_USE = Block("tool_use")
 
 # Tool results are most of a transcript's bytes and hold no figure, so long ones are not parsed.
 LONG_LINE_BYTES = 2500
@@ -121,7 +123,7 @@ class _Scanner:
         self.chunk = Chunk(start, start)
         self.calls, self.pending = self.chunk.calls, self.chunk.pending
         self.last: TranscriptCall | None = None
-        self.last_usage: Usage | None = None
+        self.last_usage: WireUsage | None = None
         folder, below, _ = path.rpartition(f"{os.sep}subagents{os.sep}")
         name = os.path.basename(path).removesuffix(".jsonl")
         self.agent = name.removeprefix("agent-") if name.startswith("agent-") else MAIN
@@ -213,28 +215,25 @@ class _Scanner:
         self.last_usage = usage
 
     def _call(
-        self, row: Row, outer: Row, message: Message, usage: Usage, agent: str, at: float, used_tool: bool
+        self, row: Row, outer: Row, message: Message, wire: WireUsage, agent: str, at: float, used_tool: bool
     ) -> TranscriptCall:
         model = message.model or "unknown"
-        counters = _counters(usage, model)
-        context, read, cached = counters[3], counters[6], counters[6] + counters[7]
-        advisors: tuple[Tokens, ...] = ()
-        if usage.iterations:
-            advice = (each for each in usage.iterations if each.type == "advisor_message")
-            advisors = tuple(Tokens(*_counters(each, each.model or model)) for each in advice)
-            passes = [each for each in usage.iterations if each.type == "message"]
-            if len(passes) > 1:
-                last = Tokens(*_counters(passes[-1], model))
-                counters = (*counters[:3], last.context, *counters[4:])
-                read, cached = passes[0].cache_read_input_tokens or 0, last.cache_read + last.cache_write
+        triggers: Sequence[Refusal | None] = ()
+        if wire.iterations and (fallback := fallback_model(wire)):
+            blocks = message.content if isinstance(message.content, list) else ()
+            model, triggers = fallback, [block.trigger for block in blocks if block.type == "fallback"]
+        usage = parse_usage(wire, message.stop_reason, message.stop_details, triggers)
+        extras: tuple[Tokens, ...] = ()
+        if usage.extras:
+            extras = tuple(Tokens(*_counters(extra, own or model)) for own, extra in usage.extras)
         reason = message.diagnostics.cache_miss_reason if message.diagnostics else None
         session = outer.request_session_id or outer.session_id or self.session
         return TranscriptCall(
-            *counters,
-            advisors,
-            read,
-            cached,
-            message.id or row.request_id or f"{at} {context} {usage.output_tokens}",
+            *_counters(usage, model),
+            extras,
+            usage.first_read,
+            usage.cached,
+            message.id or row.request_id or f"{at} {usage.prompt} {wire.output_tokens}",
             row.request_id or "",
             at,
             (at,) if at else (),
@@ -251,19 +250,15 @@ class _Scanner:
 
 
 def _counters(usage: Usage, model: str) -> Counters:
-    """Where the split of a write disagrees with its total, the total wins."""
-    uncached, read = usage.input_tokens or 0, usage.cache_read_input_tokens or 0
-    write = usage.cache_creation_input_tokens or 0
-    hourly = (usage.cache_creation.ephemeral_1h_input_tokens or 0) if usage.cache_creation else 0
     return (
         model,
         usage.speed,
         usage.inference_geo,
-        uncached + read + write,
-        uncached,
-        usage.output_tokens or 0,
-        read,
-        write,
-        hourly if hourly < write else write,
-        (usage.server_tool_use.web_search_requests or 0) if usage.server_tool_use else 0,
+        usage.context and usage.prompt,  # a free refusal neither reads the cache nor misses it
+        usage.input,
+        usage.output,
+        usage.cache_read,
+        usage.cache_write,
+        usage.cache_write_1h,
+        usage.web_searches,
     )

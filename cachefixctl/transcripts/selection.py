@@ -1,28 +1,29 @@
 """The calls that a report is about. Every view starts from one `Selection`, which is why they agree."""
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from datetime import date, datetime, time, tzinfo
+from datetime import date, datetime, tzinfo
 from functools import cached_property
 from typing import TypeVar
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from cachefixctl.transcripts.money import Bill, rates_of, rounded, waste
-from cachefixctl.transcripts.threads import CallBucket, Thread, Transition
+from cachefixctl.transcripts.projects import in_project
+from cachefixctl.transcripts.threads import BILLED, BILLINGS, SUBSCRIPTION, CallBucket, Thread, Transition
 from cachefixd.api.prices import Prices
 
 Key = TypeVar("Key", bound=Hashable)
 
 
 class Filters(Struct, kw_only=True):
-    since: date | None = None
-    until: date | None = None  # inclusive
+    since: float | None = None  # epoch seconds
+    until: float | None = None  # the first moment that is left out
     zone: tzinfo | None = None  # None is the machine's
     project: str | None = None
+    session: str | None = None  # the start of its id
+    billing: str | None = None
     last: int = 0
     min_calls: int = 1
     subagents: bool = True
@@ -32,14 +33,14 @@ class Selection:
     def __init__(self, threads: list[Thread], filters: Filters, prices: Prices) -> None:
         self.everything, self.filters, self.prices = threads, filters, prices
         sessions: dict[str, list[Thread]] = defaultdict(list)
-        for thread in _within(threads, filters):
+        for thread in _matching(threads, filters):
             sessions[thread.session].append(thread)
         kept = sorted(
-            (_last_call(members), name)
+            (last_call(members), name)
             for name, members in sessions.items()
             if filters.min_calls <= 1 or len(contexts(members)) >= filters.min_calls
         )
-        # Oldest last call first. Within a session, its main threads come first.
+        # Sessions are in the order of their last calls. Within a session, its main threads come first.
         self.sessions = {name: sessions[name] for _, name in kept[-filters.last :]}
         for members in self.sessions.values():
             if len(members) > 1:
@@ -47,15 +48,37 @@ class Selection:
         self.threads = [thread for members in self.sessions.values() for thread in members]
         self.main = [thread for thread in self.threads if not thread.agent]
 
-    def narrowed(self, since: date | None, until: date | None) -> "Selection":
-        return Selection(self.threads, Filters(since=since, until=until, zone=self.filters.zone), self.prices)
+    def narrowed(
+        self, since: float | None = None, until: float | None = None, billing: str | None = None
+    ) -> "Selection":
+        filters = Filters(since=since, until=until, billing=billing, zone=self.filters.zone)
+        part = Selection(self.threads, filters, self.prices)
+        part.everything = self.everything
+        return part
+
+    @cached_property
+    def billings(self) -> list[str]:
+        found = {thread.billing for thread in self.threads}
+        return [billing for billing in BILLINGS if billing in found]
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether it holds both a subscription's dollars and billed ones, which must not be added."""
+        return BILLED in self.billings and SUBSCRIPTION in self.billings
+
+    def by_billing(self) -> dict[str, "Selection"]:
+        if len(self.billings) == 1:
+            return {self.billings[0]: self}
+        return {billing: self.narrowed(billing=billing) for billing in self.billings}
 
     def bills(self, key: Callable[[Thread, CallBucket | Transition], Key]) -> dict[Key, Bill]:
         bills: dict[Key, Bill] = defaultdict(Bill)
         prices = self.prices
         for thread in self.threads:
             for bucket in thread.buckets:
-                bills[key(thread, bucket)].add(bucket, len(bucket.times), rates_of(prices, bucket))
+                bill = bills[key(thread, bucket)]
+                bill.calls += len(bucket.times)
+                bill.charge(bucket, rates_of(prices, bucket))
             for transition in thread.transitions:
                 if transition.cause:
                     bills[key(thread, transition)].add_miss(transition, rates_of(prices, transition))
@@ -71,21 +94,13 @@ class Selection:
         models = {bucket.model for bucket in buckets(self.threads)}
         return sorted(model for model in models if self.prices.rates(model) is None)
 
-    def breaks(self) -> list[tuple[Thread, Transition]]:
-        return [
-            (thread, transition)
-            for thread in self.threads
-            for transition in thread.transitions
-            if transition.cause
-        ]
+    def misses(self) -> list[tuple[Thread, Transition]]:
+        return [(thread, miss) for thread in self.threads for miss in thread.transitions if miss.cause]
 
-    def wasted(self, transitions: list[Transition]) -> float | None:
-        amounts = [
-            waste(transition, rates)
-            for transition in transitions
-            if (rates := rates_of(self.prices, transition))
-        ]
-        return rounded(sum(amounts)) if amounts or not transitions else None
+    def wasted(self, misses: list[Transition]) -> float | None:
+        """What these misses cost beyond hits. None if none of them has a price."""
+        amounts = [waste(miss, rates) for miss in misses if (rates := rates_of(self.prices, miss))]
+        return rounded(sum(amounts)) if amounts or not misses else None
 
     def day(self, at: float) -> date:
         return datetime.fromtimestamp(at, self.filters.zone).date()
@@ -103,10 +118,15 @@ def buckets(threads: Iterable[Thread]) -> Iterator[CallBucket]:
 
 
 def contexts(threads: Iterable[Thread]) -> list[int]:
+    """The context size of every call."""
     sizes: list[int] = []
     for bucket in buckets(threads):
         sizes += bucket.contexts
     return sizes
+
+
+def last_call(threads: Iterable[Thread]) -> float:
+    return max([max(bucket.times) for thread in threads for bucket in thread.buckets if bucket.times])
 
 
 def percentile(ordered: list[int], share: float) -> int | None:
@@ -122,35 +142,15 @@ def ratio(part: float | None, whole: float | None) -> float | None:
     return round(part / whole, 6) if whole and part is not None else None
 
 
-def _last_call(threads: list[Thread]) -> float:
-    return max([max(bucket.times) for thread in threads for bucket in thread.buckets if bucket.times])
-
-
-def _within(threads: list[Thread], filters: Filters) -> Iterator[Thread]:
-    start = (
-        datetime.combine(filters.since, time.min, filters.zone).timestamp() if filters.since else -math.inf
-    )
-    last_moment = time.max.replace(fold=1)  # where clocks go back at midnight, the later of the two
-    end = (
-        datetime.combine(filters.until, last_moment, filters.zone).timestamp() if filters.until else math.inf
-    )
-    wanted = _slug(filters.project) if filters.project else None
-    for thread in threads:
-        if (thread.agent and not filters.subagents) or (wanted and wanted not in _slug(thread.project)):
+def _matching(threads: list[Thread], filters: Filters) -> Iterator[Thread]:
+    start = -math.inf if filters.since is None else filters.since
+    end = math.inf if filters.until is None else filters.until
+    session = (filters.session or "").lower()
+    for thread in in_project(threads, filters.project) if filters.project else threads:
+        if (thread.agent and not filters.subagents) or filters.billing not in (None, thread.billing):
             continue
-        if filters.since or filters.until:
-            opening, ending = thread.first_call, thread.final_pause
-            thread = replace(
-                thread,
-                buckets=[each for each in thread.buckets if start <= each.at <= end],
-                transitions=[each for each in thread.transitions if start <= each.at <= end],
-                first_call=opening if opening and start <= opening.at <= end else None,
-                final_pause=ending if ending and start <= ending.at <= end else None,
-            )
-        if thread.buckets:
-            yield thread
-
-
-def _slug(text: str) -> str:
-    """The client names a project's folder after its path, with a dash for all but letters and digits."""
-    return re.sub(r"[^a-z0-9]", "-", text.lower())
+        if not thread.session.lower().startswith(session):
+            continue
+        part = thread if filters.since is None and filters.until is None else thread.between(start, end)
+        if part.buckets:
+            yield part

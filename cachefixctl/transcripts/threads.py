@@ -1,40 +1,52 @@
-"""Calls rolled up by thread, so that a report handles a tenth as many things as there were calls."""
+"""Calls summed up by thread, so that a report handles far fewer objects than there were calls."""
 
 import math
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cachefixctl.transcripts.calls import BIT, COMPACTION, UNNAMED_AGENT, USER_TURN, Tokens, TranscriptCall
 from cachefixctl.transcripts.dedupe import Ownership
-from cachefixctl.transcripts.misses import FIVE_MINUTES, HOUR, SHRUNK, SMALLEST_MISS, classify, lost_tokens
+from cachefixctl.transcripts.misses import SHRUNK, SMALLEST_MISS, classify, missed_between
 from cachefixctl.transcripts.transcript import Transcript
+from cachefixd.api.models import min_cached_tokens
+from cachefixd.api.ttl import FIVE_MINUTES, TTL_SECONDS, written_ttl
 
-# Raise this with any change to what is derived here or in `dedupe` and `breaks`: the index then redoes it.
-SUMMARY_VERSION = 2
+# Raise this with any change to what is derived here, in `dedupe` or in `misses`. The index then redoes it.
+SUMMARY_VERSION = 3
 
-# Every time zone's midnight falls on a quarter of an hour, and every price tier starts on a band's edge.
-QUARTER_HOUR = 900
-BAND = 100_000
+# Every time zone's midnight and every quota reset falls on a multiple of this many seconds.
+BUCKET_SECONDS = 300
+# Every price tier starts at a multiple of this many tokens.
+TIER_TOKENS = 100_000
 SHORTEST_PAUSE = 120
-# A context that collapses from this size was compacted, even if no row says so.
+# A context that shrinks from above this size was compacted, even if no row says so.
 LARGE_CONTEXT = 100_000
+
+BILLED, SUBSCRIPTION, UNKNOWN = BILLINGS = ("billed", "subscription", "unknown")
+# Message ids of Bedrock and Vertex, which have no subscriptions.
+CLOUD_MESSAGE_IDS = ("msg_bdrk_", "msg_vrtx_")
 
 
 class CallBucket(Tokens, array_like=True, gc=False):
-    """Consecutive calls that share a day in every time zone, a price and a client version."""
+    """Consecutive calls that share five minutes of the clock, a price and a client version."""
 
     at: float
     version: str
     number: int  # of the first call, within its thread
-    times: list[float]  # both lists are empty for an advisor, whose passes are not calls
+    times: list[float]  # both lists are empty for a call's extras, which are not calls themselves
     contexts: list[int]
-    pairs: dict[int, int]  # calls that could have been breaks, by the events that preceded them
-    compactions: int
+    pairs: dict[int, int]  # the number of calls that could have missed, by the events that preceded them
+    compactions: int = 0
+    # Calls that used no cache although they continued such a call, and what markers would have made of them.
+    uncached_calls: int = 0
+    would_read: int = 0
+    would_write: int = 0
 
 
 class Transition(Tokens, array_like=True, gc=False):
-    """A call that came after a pause, or that broke the cache."""
+    """A call that came after a pause or that missed, compared with the call before it."""
 
     at: float
     version: str
@@ -46,17 +58,17 @@ class Transition(Tokens, array_like=True, gc=False):
     switched_model: bool
     events: int
     missed: int
-    cause: str | None  # the class of the break, if it was one
+    cause: str | None  # None unless the miss is large enough to report
 
     @property
     def reshaped(self) -> bool:
-        """Whether the user's own doing made the old entry useless."""
+        """Whether the user made the old cache entry useless, by shrinking the context or switching model."""
         shrunk = self.events & COMPACTION or self.context < SHRUNK * self.previous_context
         return bool(shrunk) or self.switched_model
 
     @property
     def same_prefix(self) -> bool:
-        """Whether an entry that was still alive would have served this call."""
+        """Whether a cache entry that was still alive would have served this call."""
         return self.cause in (None, "ttl") and not self.reshaped
 
 
@@ -72,16 +84,34 @@ class FirstCall(Struct, array_like=True, gc=False):
 
 
 class Thread(Struct, array_like=True, gc=False):
+    """The calls of a session's main conversation, or of one subagent, in one file."""
+
     session: str
     agent: str
-    project: str
+    project: str  # the client's name for it
     path: str
-    folder: str  # the working directory; `projects.settle_folders` makes it the project's
+    folder: str  # the working directory, until `projects.settle_folders` makes it the project's
+    billing: str = UNKNOWN
+    account: str = ""
     skill_tokens: int = 0
     first_call: FirstCall | None = None
     buckets: list[CallBucket] = []
     transitions: list[Transition] = []
     final_pause: Transition | None = None  # the endless pause after the last call
+
+    def between(self, start: float, end: float) -> "Thread":
+        """The buckets that begin at `start` or later and before `end`, with what belongs to their calls."""
+        kept = [bucket for bucket in self.buckets if start <= bucket.at < end]
+        if len(kept) == len(self.buckets):
+            return replace(self)
+        times = {at for bucket in kept for at in bucket.times}
+        return replace(
+            self,
+            buckets=kept,
+            transitions=[transition for transition in self.transitions if transition.at in times],
+            first_call=self.first_call if self.first_call and self.first_call.at in times else None,
+            final_pause=self.final_pause if self.final_pause and self.final_pause.at in times else None,
+        )
 
 
 def summarise(transcripts: Sequence[Transcript]) -> list[Thread]:
@@ -107,6 +137,7 @@ class _ThreadBuilder:
         self.before: TranscriptCall | None = None
         self.ttl = FIVE_MINUTES
         self.number = 0
+        self.would_be_cached = 0  # what `auto-cache` would have left in the cache
         self.key: object = None
         self.bucket: CallBucket
 
@@ -117,14 +148,14 @@ class _ThreadBuilder:
                 self._compare(self.before, call)
         if call.context:
             self.before = call
-            if call.cache_write:
-                self.ttl = HOUR if call.cache_write_1h * 2 > call.cache_write else FIVE_MINUTES
+            if ttl := written_ttl(call.cache_write, call.cache_write_1h):
+                self.ttl = TTL_SECONDS[ttl]
 
     def _count(self, call: TranscriptCall) -> None:
         self.number += 1
         key = (
-            call.at // QUARTER_HOUR,
-            (call.context - 1) // BAND,
+            call.at // BUCKET_SECONDS,
+            (call.context - 1) // TIER_TOKENS,
             call.model,
             call.speed,
             call.inference_geo,
@@ -147,11 +178,12 @@ class _ThreadBuilder:
         bucket.times.append(call.at)
         bucket.contexts.append(call.context)
         for extra in call.extras:
-            self._new_bucket(extra, call)
+            self._new_bucket(extra, call).at = bucket.at
 
     def _begin(self, call: TranscriptCall) -> None:
         transcript = self.transcript
-        thread = Thread(call.session, call.agent, transcript.project, transcript.path, transcript.cwd())
+        billing = BILLED if call.message_id.startswith(CLOUD_MESSAGE_IDS) else UNKNOWN
+        thread = Thread(call.session, call.agent, transcript.project, transcript.path, transcript.cwd(), billing)
         if not call.agent:
             thread.skill_tokens, attached = transcript.injected_tokens()
             if not self.before:
@@ -161,12 +193,12 @@ class _ThreadBuilder:
         self.number = 1
 
     def _new_bucket(self, tokens: Tokens, call: TranscriptCall) -> CallBucket:
-        bucket = CallBucket(*tokens.counters(), call.at, call.version, self.number, [], [], {}, 0)
+        bucket = CallBucket(*tokens.counters(), call.at, call.version, self.number, [], [], {})
         self.threads[-1].buckets.append(bucket)
         return bucket
 
     def _compare(self, before: TranscriptCall, call: TranscriptCall) -> None:
-        if call.is_same_call(before):
+        if call.message_id == before.message_id and call.is_same_call(before):
             return  # two records of one call, of which only one had a request id
         events = call.events if before.used_tool else call.events | USER_TURN
         if call.effort != before.effort and call.effort and before.effort:
@@ -177,22 +209,31 @@ class _ThreadBuilder:
         if events & COMPACTION or (before.context > LARGE_CONTEXT and call.context < SHRUNK * before.context):
             self.bucket.compactions += 1
         gap = call.at - before.at
+        if call.cached or before.cached:
+            self.would_be_cached = 0
+        else:
+            self._replay_with_markers(before, call, gap)
         if gap >= SHORTEST_PAUSE or before.cached - call.first_read > SMALLEST_MISS:
-            missed = lost_tokens(before, call)
-            kind = classify(before, call, missed, self.ttl, events)
-            if kind or gap >= SHORTEST_PAUSE:
-                self.threads[-1].transitions.append(
-                    self._transition(before, call, max(gap, 0), events, missed, kind)
-                )
+            missed = missed_between(before, call)
+            cause = classify(before, call, missed, self.ttl, events)
+            if cause or gap >= SHORTEST_PAUSE:
+                transition = self._transition(before, call, max(gap, 0), events, missed, cause)
+                self.threads[-1].transitions.append(transition)
+
+    def _replay_with_markers(self, before: TranscriptCall, call: TranscriptCall, gap: float) -> None:
+        """`auto-cache` marks a prompt once it has seen the prefix repeat, so the second call writes it all."""
+        repeats = call.model == before.model and call.context >= before.context and gap <= FIVE_MINUTES
+        if not repeats or call.context < min_cached_tokens(call.model):
+            self.would_be_cached = 0
+            return
+        bucket = self.bucket
+        bucket.uncached_calls += 1
+        bucket.would_read += self.would_be_cached
+        bucket.would_write += call.context - self.would_be_cached
+        self.would_be_cached = call.context
 
     def _transition(
-        self,
-        before: TranscriptCall,
-        call: TranscriptCall,
-        gap: float,
-        events: int,
-        missed: int,
-        kind: str | None,
+        self, before: TranscriptCall, call: TranscriptCall, gap: float, events: int, missed: int, cause: str | None
     ) -> Transition:
         transition = Transition(
             *call.counters(),
@@ -206,7 +247,7 @@ class _ThreadBuilder:
             switched_model=call.model != before.model or call.miss_reason == "model_changed",
             events=events,
             missed=missed,
-            cause=kind,
+            cause=cause,
         )
         transition.cache_read = call.first_read
         return transition

@@ -2,7 +2,9 @@
 
 from datetime import date, timedelta
 
-from cachefixctl.ledger.views.periods import daily
+from cachefixctl.ledger.views import periods, spending
+from cachefixctl.term.prose import paragraph
+from cachefixctl.transcripts.options import day_start
 from cachefixctl.term.figures import dollars
 from cachefixctl.term.figures import tokens as compact
 from cachefixctl.term.layout import columns
@@ -31,24 +33,24 @@ MEASURES = (
     Column("share_over_cap", "Calls over the cap", percent),
     Column("median_peak", "Median peak context", compact),
     Column("median_first_write", "Median first write", compact),
-    Column("idle_breaks", "Breaks after a pause", whole),
+    Column("idle_breaks", "Misses after a pause", whole),
     Column("idle_wasted_usd", "Wasted by those", dollars),
     Column("output_per_call", "Output per call", whole),
     Column("compactions", "Compactions", whole),
 )
 
 
-def window(split: date, filters: Filters) -> tuple[date, date]:
-    return (
-        filters.since or split - timedelta(DAYS_EACH_SIDE),
-        filters.until or split + timedelta(DAYS_EACH_SIDE - 1),
-    )
+def window(split: date, filters: Filters) -> tuple[float, float]:
+    """The period that the two sides cover together."""
+    first, end = (day_start(split + timedelta(days), filters.zone) for days in (-DAYS_EACH_SIDE, DAYS_EACH_SIDE))
+    return first if filters.since is None else filters.since, end if filters.until is None else filters.until
 
 
-def before_after(selection: Selection, split: date, cap: int, with_days: bool) -> Report:
-    eve = split - timedelta(1)
-    before = _measure(selection.narrowed(None, eve), cap)
-    after = _measure(selection.narrowed(split, None), cap)
+def before_after(selection: Selection, split: date, filters: Filters, cap: int, with_days: bool) -> Report:
+    change_time = day_start(split, filters.zone)
+    since, until = window(split, filters)
+    before = _measure(selection.narrowed(until=change_time), cap)
+    after = _measure(selection.narrowed(since=change_time), cap)
     rows, cells = [], [["", "Before", "After", "Change"]]
     for measure in MEASURES:
         old, new = before[measure.key], after[measure.key]
@@ -63,15 +65,15 @@ def before_after(selection: Selection, split: date, cap: int, with_days: bool) -
             ]
         )
     headline = [
-        f"{selection.filters.since} to {eve}, against {split} to {selection.filters.until}",
+        f"{selection.day(since)} to {split - timedelta(1)}, against {split} to {selection.day(until - 1)}",
         "",
         *columns(cells, right=(1, 2, 3)),
         "",
-        "This is an observation, not an experiment: your work changed too. `cachefixctl ab` runs one.",
+        *paragraph("This is an observation, not an experiment: your work changed too. `cachefixctl ab` runs one."),
     ]
     tables = [Table("changes", "", [], rows)]
     if with_days:
-        days = daily(selection).tables[0]
+        days = spending.report(selection, periods.daily(selection)).tables[0]
         for row in days.rows:
             row["side"] = "before" if row["date"] < split.isoformat() else "after"
         tables.insert(
@@ -84,18 +86,18 @@ def before_after(selection: Selection, split: date, cap: int, with_days: bool) -
 def _measure(side: Selection, cap: int) -> Row:
     total, sizes = side.total, sorted(contexts(side.main))
     days = len({side.day(bucket.at) for bucket in buckets(side.threads)})
-    peaks = (contexts(each for each in threads if not each.agent) for threads in side.sessions.values())
-    idle = [transition for _, transition in side.breaks() if transition.cause == "ttl"]
+    peaks = (contexts(thread for thread in threads if not thread.agent) for threads in side.sessions.values())
+    idle = [transition for _, transition in side.misses() if transition.cause == "ttl"]
     return {
         **total.figures(),
         "active_days": days,
         "sessions": len(side.sessions),
-        "usd_per_day": ratio(total.usd, days) if days else 0,
-        "usd_per_call": ratio(total.usd, total.calls),
+        "usd_per_day": ratio(total.dollars, days) if days else 0,
+        "usd_per_call": ratio(total.dollars, total.calls),
         "median_context": percentile(sizes, 0.5),
         "p90_context": percentile(sizes, 0.9),
         "share_over_cap": ratio(sum(size > cap for size in sizes), len(sizes)),
-        "median_peak": median(max(each) for each in peaks if each),
+        "median_peak": median(max(sizes) for sizes in peaks if sizes),
         "median_first_write": median(
             thread.first_call.cache_write for thread in side.main if thread.first_call
         ),

@@ -1,4 +1,4 @@
-"""Cache breaks: by class, by the pause before them, and those that nothing obvious explains."""
+"""Cache misses: by cause, by the pause before them, and those that nothing obvious explains."""
 
 import math
 from bisect import bisect_left
@@ -9,6 +9,7 @@ from itertools import pairwise
 from cachefixctl.term.figures import dollars, span
 from cachefixctl.term.figures import tokens as compact
 from cachefixctl.term.layout import counted
+from cachefixctl.term.prose import paragraph
 from cachefixctl.term.report import (
     PROJECT,
     SESSION,
@@ -22,86 +23,78 @@ from cachefixctl.term.report import (
     words,
 )
 from cachefixctl.transcripts.calls import HOOK_CONTEXT, USER_TURN, event_names
-from cachefixctl.transcripts.misses import CLASSES, SMALLEST_MISS
+from cachefixctl.transcripts.misses import SMALLEST_MISS
 from cachefixctl.transcripts.selection import Selection, buckets, median, ratio
 from cachefixctl.transcripts.threads import CallBucket, Thread, Transition
+from cachefixd.api.misses import Cause
 
 GAP_MINUTES = (2, 5, 10, 20, 30, 45, 60, 90, 120, 180, 480)
 CONTEXT_EDGES = (200_000, 500_000, 800_000)
-# About the largest prefix that sessions share, so reading no more means that the history was lost.
+# About the largest prefix that sessions share, so reading no more means that all history missed.
 SHARED_PREFIX = 60_000
 
-PAIRS = Column("pairs", "Pairs", whole)
-BREAKS = Column("breaks", "Breaks", whole)
-REWRITES = Column("rewrites", "Rewrites", whole)
+CAUSE = Column("class", "Cause", words)
+PAIRS = Column("pairs", "Calls", whole)
+MISSES = Column("breaks", "Misses", whole)
+FULL_MISSES = Column("rewrites", "Full misses", whole)
 RATE = Column("rate", "Rate", percent)
-LOST = Column("lost_tokens", "Lost")
+MISSED_TOKENS = Column("lost_tokens", "Tokens")
 WASTED = Column("wasted_usd", "Wasted", dollars)
-BREAK_KEYS = (
+MISS_KEYS = (
     *("time", "session", "project", "agent", "call", "class", "gap_seconds", "ttl_seconds"),
     *("previous_context", "context", "cache_read", "cache_write", "lost_tokens", "wasted_usd"),
-    *("model", "version", "events"),
+    *("model", "version", "events", "folder"),
 )
+# Two causes share the name `resume`.
+MEANINGS = {cause.ledger_name: cause.meaning for cause in Cause} | {
+"resume": "the model changed, or the session resumed"}
 
 
-def breaks(selection: Selection) -> Report:
-    found = sorted(selection.breaks(), key=lambda each: -each[1].missed)
+def by_cause(selection: Selection) -> Report:
+    found = sorted(selection.misses(), key=lambda pair: -pair[1].missed)
     total = selection.total
-    classes = []
-    for kind, meaning in CLASSES.items():
-        if transitions := [transition for _, transition in found if transition.cause == kind]:
-            sizes = [transition.missed for transition in transitions]
-            classes.append(
+    causes = []
+    for cause, meaning in MEANINGS.items():
+        if misses := [miss for _, miss in found if miss.cause == cause]:
+            sizes = [miss.missed for miss in misses]
+            written = sum(min(miss.missed, miss.cache_write) for miss in misses)
+            causes.append(
                 {
-                    "class": kind,
-                    "breaks": len(transitions),
+                    "class": cause,
+                    "breaks": len(misses),
                     "lost_tokens": sum(sizes),
-                    "write_share": ratio(sum(sizes), total.cache_write),
+                    "write_share": ratio(written, total.cache_write),
                     "median": median(sizes),
                     "largest": max(sizes),
-                    "wasted_usd": selection.wasted(transitions),
+                    "wasted_usd": selection.wasted(misses),
                     "meaning": meaning,
                 }
             )
-    headline = "No cache breaks."
+    headline = "No cache misses."
     if found:
-        headline = (
-            f"{counted(total.breaks, 'break')} wrote {compact(total.rebuilt)} tokens again, "
-            f"{percent(total.rebuilt / total.cache_write)} of all writes."
-        )
-    name = Column("class", "Class", words)
-    class_columns = [
-        name,
-        BREAKS,
-        LOST,
-        Column("write_share", "Of writes", percent),
-        Column("median", "Median"),
-        WASTED,
-        Column("meaning", "Meaning", words),
-    ]
-    break_columns = [
+        wasted = selection.wasted([miss for _, miss in found])
+        headline = f"{counted(total.misses, 'miss')} paid again for {compact(total.missed_tokens)} cached tokens"
+        headline += "." if wasted is None else f", which wasted {dollars(wasted)}."
+    cause_columns = [CAUSE, MISSES, WASTED, Column("meaning", "Meaning", words)]
+    return Report([largest(selection), Table("classes", "By cause", cause_columns, causes)], [headline])
+
+
+def largest(selection: Selection) -> Table:
+    found = sorted(selection.misses(), key=lambda pair: -pair[1].missed)
+    columns = [
         Column("time", "When", minute),
         SESSION,
         Column("call", "Call", whole),
-        name,
-        Column("gap_seconds", "Gap", span),
-        Column("previous_context", "Before"),
-        Column("context", "After"),
-        Column("cache_read", "Read"),
-        LOST,
+        CAUSE,
+        Column("gap_seconds", "Pause", span),
+        MISSED_TOKENS,
         WASTED,
     ]
-    rows = [_break_row(selection, thread, transition) for thread, transition in found]
-    return Report(
-        [
-            Table("breaks", "Largest first", break_columns, rows, slice(15), keys=BREAK_KEYS),
-            Table("classes", "By class", class_columns, classes),
-        ],
-        [headline],
-    )
+    rows = [_miss_row(selection, thread, miss) for thread, miss in found]
+    return Table("breaks", "Misses, largest first", columns, rows, slice(15), keys=MISS_KEYS)
 
 
-def _break_row(selection: Selection, thread: Thread, transition: Transition) -> Row:
+def _miss_row(selection: Selection, thread: Thread, transition: Transition) -> Row:
     return {
         "time": selection.moment(transition.at),
         "session": thread.session,
@@ -120,6 +113,7 @@ def _break_row(selection: Selection, thread: Thread, transition: Transition) -> 
         "model": transition.model,
         "version": transition.version,
         "events": event_names(transition.events),
+"folder": thread.folder or None,
     }
 
 
@@ -130,26 +124,26 @@ def gaps(selection: Selection) -> Report:
         for transition in thread.transitions:
             if transition.previous_context >= SMALLEST_MISS:
                 bands[bisect_left(GAP_MINUTES, transition.gap / 60)].append(transition)
-    # Short pauses that broke nothing are only counted, not kept.
+    # Short pauses without a miss are only counted, not kept.
     pairs = [len(band) for band in bands]
     pairs[0] = sum(sum(bucket.pairs.values()) for bucket in buckets(selection.threads)) - sum(pairs[1:])
     rows: list[Row] = []
     for (low, high), band, count in zip(pairwise(edges), bands, pairs, strict=True):
-        broken = [transition for transition in band if transition.cause]
+        misses = [transition for transition in band if transition.cause]
         rows.append(
             {
                 "gap": _gap_name(low, high),
                 "from_minutes": low,
                 "to_minutes": high if high < math.inf else None,
                 "pairs": count,
-                "breaks": len(broken),
-                "rate": ratio(len(broken), count),
-                "lost_tokens": sum(transition.missed for transition in broken),
-                "wasted_usd": selection.wasted(broken),
+                "breaks": len(misses),
+                "rate": ratio(len(misses), count),
+                "lost_tokens": sum(transition.missed for transition in misses),
+                "wasted_usd": selection.wasted(misses),
             }
         )
-    columns = [Column("gap", "Pause", words), PAIRS, BREAKS, RATE, LOST, WASTED]
-    return Report([Table("gaps", "Breaks by the pause before the call", columns, rows)])
+    columns = [Column("gap", "Pause", words), PAIRS, MISSES, RATE, MISSED_TOKENS, WASTED]
+    return Report([Table("gaps", "Misses by the pause before the call", columns, rows)])
 
 
 def _gap_name(low: float, high: float) -> str:
@@ -158,11 +152,11 @@ def _gap_name(low: float, high: float) -> str:
     return f"{low}–{high} min" if low < 60 else f"{low / 60:g}–{high / 60:g} h"
 
 
-def rewrites(selection: Selection) -> Report:
-    """Breaks that lost the whole history, though the cache was alive and the context had not shrunk."""
+def full_misses(selection: Selection) -> Report:
+    """Misses of the whole history, though the cache was alive and the context had not shrunk."""
     found = [
         (thread, transition)
-        for thread, transition in selection.breaks()
+        for thread, transition in selection.misses()
         if transition.cache_read <= SHARED_PREFIX
         and transition.gap <= transition.ttl
         and not transition.reshaped
@@ -174,25 +168,25 @@ def rewrites(selection: Selection) -> Report:
             for events, count in bucket.pairs.items():
                 for label in labels(bucket, events):
                     pairs[label] += count
-        broken = Counter(label for _, transition in found for label in labels(transition, transition.events))
+        misses = Counter(label for _, transition in found for label in labels(transition, transition.events))
         rows += [
             {
                 "by": by,
                 "group": label,
                 "pairs": pairs[label],
-                "rewrites": broken[label],
-                "rate": ratio(broken[label], pairs[label]),
+                "rewrites": misses[label],
+                "rate": ratio(misses[label], pairs[label]),
             }
             for label in sorted(pairs, key=_numerically)
         ]
     eventless = Counter(
-        (thread.session, thread.project, transition.version)
+        (thread.session, thread.project, thread.folder, transition.version)
         for thread, transition in found
         if not event_names(transition.events)
     )
     sessions = [
-        {"session": session, "project": project, "version": version, "rewrites": count}
-        for (session, project, version), count in eventless.most_common()
+        {"session": session, "project": project, "version": version, "rewrites": count, "folder": folder or None}
+        for (session, project, folder, version), count in eventless.most_common()
     ]
     missed = sum(transition.missed for _, transition in found)
     return Report(
@@ -200,22 +194,22 @@ def rewrites(selection: Selection) -> Report:
             Table(
                 "rates",
                 "How often",
-                [Column("by", "By", words), Column("group", "", words), PAIRS, REWRITES, RATE],
+                [Column("by", "By", words), Column("group", "Group", words), PAIRS, FULL_MISSES, RATE],
                 rows,
                 keys=("by", "group", "pairs", "rewrites", "rate"),
             ),
             Table(
                 "eventless",
                 "With no event before them",
-                [SESSION, PROJECT, Column("version", "Client", words), REWRITES],
+                [SESSION, PROJECT, Column("version", "Client", words), FULL_MISSES],
                 sessions,
                 slice(10),
             ),
         ],
-        [
-            f"{counted(len(found), 'full rewrite')} ({compact(missed)} tokens) with the same model, "
+        paragraph(
+            f"{counted(len(found), 'full miss')} ({compact(missed)} tokens) with the same model, "
             "a live cache and no shrinking."
-        ],
+        ),
         {"rewrites": len(found), "lost_tokens": missed},
     )
 

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from cachefixctl.ledger import levers
+from cachefixctl.ledger.views.spending import ModelColumn
+from cachefixctl.term.prose import paragraph
 from cachefixctl.term.figures import dollars
 from cachefixctl.term.figures import tokens as compact
 from cachefixctl.term.layout import bold, columns, counted, styled
@@ -19,17 +21,17 @@ BAR_WIDTH = 24
 def overview(selection: Selection, cap: int, everything: bool = False) -> Report:
     total = selection.total
     split = [
-        {"kind": kind, "tokens": tokens, "usd": total.if_priced(usd), "share": ratio(usd, total.usd)}
+        {"kind": kind, "tokens": tokens, "usd": total.if_priced(usd), "share": ratio(usd, total.dollars)}
         for kind, (tokens, usd) in total.by_kind().items()
     ]
     ranked = [
-        {**lever._asdict(), "usd": rounded(lever.usd), "share": ratio(lever.usd, total.usd)}
+        {**lever._asdict(), "usd": rounded(lever.usd), "share": ratio(lever.usd, total.dollars)}
         for lever in levers.rank(selection, cap)
     ]
     by_model = selection.bills(lambda thread, item: (item.model, "subagent" if thread.agent else "main"))
     models = [
         {"model": model, "thread": side, **bill.figures()}
-        for (model, side), bill in sorted(by_model.items(), key=lambda each: -(each[1].usd or 0))
+        for (model, side), bill in sorted(by_model.items(), key=lambda pair: -(pair[1].dollars or 0))
     ]
     sizes = sorted(contexts(selection.main))
     context = {
@@ -38,12 +40,12 @@ def overview(selection: Selection, cap: int, everything: bool = False) -> Report
         "p90": percentile(sizes, 0.9),
     }
     lines = [*_bill_lines(selection, split, models, context), "", *_lever_lines(ranked, everything)]
-    model_columns = [Column("model", "Model", words), Column("thread", "Thread", words), *COUNTERS, USD]
+    model_columns = [ModelColumn("model", "Model", words), Column("thread", "Thread", words), *COUNTERS, USD]
     facts = {
         "levers": ranked,
         "context": context,
         "usd_by_counter": _by_counter(total),
-        **_break_facts(selection),
+        **_miss_facts(selection),
     }
     return Report(
         [
@@ -57,7 +59,7 @@ def overview(selection: Selection, cap: int, everything: bool = False) -> Report
 
 def headline(selection: Selection) -> str:
     total, (first, last) = selection.total, selection.period() or ("", "")
-    amount = "An unpriced amount" if total.usd is None else USD.cell(total.figures())
+    amount = "An unpriced amount" if total.dollars is None else USD.cell(total.figures())
     period = f"on {first}" if first == last else f"{first} to {last}"
     calls, sessions = counted(total.calls, "call"), counted(len(selection.sessions), "session")
     return f"{amount} for {calls} in {sessions}, {period}"
@@ -81,7 +83,7 @@ def _bill_lines(selection: Selection, split: list[Row], models: list[Row], conte
         remarks.append(
             f"Context per call: median {compact(context['median'])}, p90 {compact(context['p90'])}."
         )
-    if share := ratio(sum(row["usd"] or 0 for row in models if row["thread"] != "main"), selection.total.usd):
+    if share := ratio(sum(row["usd"] or 0 for row in models if row["thread"] != "main"), selection.total.dollars):
         remarks.append(f"Subagents: {percent(share)} of the bill.")
     if remarks:
         yield "  " + " ".join(remarks)
@@ -99,8 +101,8 @@ def _lever_lines(ranked: list[Row], everything: bool) -> Iterator[str]:
         amount = bold(amount.rjust(max(map(len, amounts))))
         yield f"  {amount}  {row['title']} ({row['basis']}, {percent(row['share'] or 0)})"
         yield "      " + styled(row["action"], "dim")
-    if losses := [f"{row['name']} (+{dollars(-row['usd'])})" for row in ranked if row["usd"] < 0]:
-        yield f"  Would have cost more: {', '.join(losses if everything else losses[:2])}."
+    if costlier := [f"{row['name']} (+{dollars(-row['usd'])})" for row in ranked if row["usd"] < 0]:
+        yield from paragraph(f"Would have cost more: {', '.join(costlier if everything else costlier[:2])}.", "  ")
     if not everything:
         yield "  Add --all for every lever and each model; --help lists the other views."
 
@@ -115,7 +117,7 @@ def _by_counter(total: Bill) -> Row:
     return {name: total.if_priced(cost / MILLION) for name, cost in costs.items()}
 
 
-def _break_facts(selection: Selection) -> Row:
+def _miss_facts(selection: Selection) -> Row:
     transitions = (transition for thread in selection.main for transition in thread.transitions)
     versions = Counter(
         transition.version for transition in transitions if levers.cause(transition) == "unexplained"

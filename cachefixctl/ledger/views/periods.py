@@ -1,78 +1,43 @@
-"""Spending by day, by month and by five-hour window."""
+"""Spending by day, week and month."""
 
-import time
-from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from datetime import date
+from collections.abc import Callable
+from datetime import date, timedelta
 from functools import cache
-from typing import TypeVar
 
-from cachefixctl.term.figures import dollars
-from cachefixctl.term.report import COUNTERS, USD, Column, Report, Row, Table, minute, words
-from cachefixctl.transcripts.misses import HOUR
-from cachefixctl.transcripts.selection import Selection, buckets
-from cachefixctl.transcripts.threads import QUARTER_HOUR, CallBucket, Thread, Transition
+from cachefixctl.ledger.views.spending import FIGURE_KEYS, SPENDING, Grouping
+from cachefixctl.term.report import Column, words
+from cachefixctl.transcripts.selection import Selection
 
-Period = TypeVar("Period", date, str, float)
-
-WINDOW = 5 * HOUR
-# Too early in a window, a rate says little about the rest of it.
-SHORTEST_PROJECTION = 600
+# Every time zone's midnight falls on a quarter of an hour, so the calls of one quarter share a day.
+QUARTER_HOUR = 900
 
 
-def daily(selection: Selection) -> Report:
-    rows = [{"date": day.isoformat(), **row} for day, row in _grouped(selection, selection.day)]
-    return Report([_table(selection, "daily", "By day", Column("date", "Date", words), rows)])
+def daily(selection: Selection) -> Grouping:
+    return _by_period(selection, "daily", "By day", Column("date", "Date", words), date.isoformat)
 
 
-def monthly(selection: Selection) -> Report:
-    months = _grouped(selection, lambda at: selection.day(at).isoformat()[:7])
-    rows = [{"month": month, **row} for month, row in months]
-    return Report([_table(selection, "monthly", "By month", Column("month", "Month", words), rows)])
+def weekly(selection: Selection) -> Grouping:
+    def monday(day: date) -> str:
+        return (day - timedelta(day.weekday())).isoformat()
+
+    return _by_period(selection, "weekly", "By week from Monday", Column("week", "Week of", words), monday)
 
 
-def blocks(selection: Selection) -> Report:
-    """A window opens on the hour of the first call after the last one closed, in whichever project."""
-    starts: list[float] = []
-    for at in sorted(bucket.at for bucket in buckets(selection.everything)):
-        if not starts or at >= starts[-1] + WINDOW:
-            starts.append(at // HOUR * HOUR)
-    now, rows, headline = time.time(), [], []
-    for start, row in _grouped(selection, lambda at: starts[bisect_right(starts, at) - 1]):
-        end = selection.moment(start + WINDOW)
-        active = start <= now < start + WINDOW
-        rows.append({"start": selection.moment(start), "end": end, "active": active, **row})
-        if active:
-            headline.append(f"The open window has used {dollars(row['usd'])} and closes at {end[11:16]}.")
-            if row["usd"] and now - start > SHORTEST_PROJECTION:
-                headline.append(
-                    f"At its pace so far it will reach {dollars(row['usd'] * WINDOW / (now - start))}."
-                )
-    table = _table(
-        selection, "blocks", "By five-hour window", Column("start", "Opened", minute), rows, "end", "active"
+def monthly(selection: Selection) -> Grouping:
+    month = Column("month", "Month", words)
+    return _by_period(selection, "monthly", "By month", month, lambda day: day.isoformat()[:7])
+
+
+def _by_period(
+    selection: Selection, name: str, title: str, first: Column, period_of: Callable[[date], str]
+) -> Grouping:
+    period_of_quarter = cache(lambda quarter: period_of(selection.day(quarter * QUARTER_HOUR)))
+    return Grouping(
+        name,
+        title,
+        group_of=lambda thread, item: period_of_quarter(item.at // QUARTER_HOUR),
+        describe=lambda period: {first.key: period},
+        time_of=lambda period: period,
+        keys=[first.key, *FIGURE_KEYS, "models"],
+        columns=[first, *SPENDING],
     )
-    return Report([table._replace(shown=slice(-30, None))], headline)
-
-
-def _grouped(selection: Selection, period: Callable[[float], Period]) -> Sequence[tuple[Period, Row]]:
-    """In order of time."""
-    period_of_quarter = cache(lambda quarter: period(quarter * QUARTER_HOUR))
-    models: dict[Period, set[str]] = defaultdict(set)
-
-    def place(thread: Thread, item: CallBucket | Transition) -> Period:
-        key: Period = period_of_quarter(item.at // QUARTER_HOUR)
-        models[key].add(item.model)
-        return key
-
-    bills = selection.bills(place)
-    return [(key, {**bills[key].figures(), "models": sorted(models[key])}) for key in sorted(bills)]
-
-
-def _table(
-    selection: Selection, name: str, title: str, first: Column, rows: list[Row], *further: str
-) -> Table:
-    columns = [first, *COUNTERS, Column("rebuilds_usd", "Rebuilds", dollars), USD]
-    total = selection.total.figures()
-    keys = [first.key, *further, *total, "models"]
-    return Table(name, title, columns, rows, footer={first.key: "Total", **total}, keys=keys)

@@ -1,146 +1,116 @@
-"""Sessions, and how each one began."""
+"""Spending by session, and one session in detail."""
 
-from bisect import bisect_left
-from collections import defaultdict
 from pathlib import Path
 
-from cachefixctl.term.figures import span
+from cachefixctl.ledger.fitting import project_label
+from cachefixctl.ledger.views import misses, overview, shares, spending
+from cachefixctl.ledger.views.spending import FIGURE_KEYS, Grouping
 from cachefixctl.term.figures import tokens as compact
-from cachefixctl.term.layout import counted
-from cachefixctl.term.report import (
-    CALLS,
-    PROJECT,
-    SESSION,
-    USD,
-    Column,
-    Report,
-    Row,
-    Table,
-    minute,
-    whole,
-    words,
-)
-from cachefixctl.transcripts.misses import HOUR
+from cachefixctl.term.prose import paragraph
+from cachefixctl.term.report import CALLS, PROJECT, SESSION, USD, Column, Report, Row, Table, minute, whole, words
+from cachefixctl.term.text import short_id
 from cachefixctl.transcripts.prompts import opening_prompt
-from cachefixctl.transcripts.selection import Selection, buckets, contexts, median
-from cachefixctl.transcripts.threads import Thread
+from cachefixctl.transcripts.selection import Selection, buckets, contexts, last_call, median
+from cachefixctl.transcripts.threads import UNKNOWN
+from cachefixd.base.errors import UserError
 
+ROWS_ON_SCREEN = 30
+THREADS_ON_SCREEN = 10
 START = Column("start", "Started", minute)
+MISSES = Column("breaks", "Misses", whole)
+KEYS = (
+    *("session", "project", "start", "end", *FIGURE_KEYS),
+    *("first_write", "first_read", "median_context", "peak_context", "models"),
+)
+PAYER_KEYS = ("folder", "billing", "account")
 
 
-def session_rows(selection: Selection) -> list[Row]:
-    bills = selection.bills(lambda thread, item: thread.session)
-    rows = []
-    for name, threads in selection.sessions.items():
+def sessions(selection: Selection, with_prompts: bool = False) -> Grouping:
+    """The opening prompts are read from the transcripts that are still there."""
+
+    def describe(name: str) -> Row:
+        threads = selection.sessions[name]
         times = [at for bucket in buckets(threads) for at in bucket.times]
         sizes = contexts(thread for thread in threads if not thread.agent)
-        opening = threads[0].first_call
-        rows.append(
-            {
-                "session": name,
-                "project": threads[0].project,
-                "start": selection.moment(min(times)),
-                "end": selection.moment(max(times)),
-                **bills[name].figures(),
-                "first_write": opening.cache_write if opening else None,
-                "first_read": opening.cache_read if opening else None,
-                "median_context": median(sizes),
-                "peak_context": max(sizes, default=None),
-                "models": sorted({bucket.model for bucket in buckets(threads)}),
-            }
-        )
-    return rows
+        first = threads[0].first_call
+        billings = {thread.billing for thread in threads}
+        return {
+            "session": name,
+            "project": threads[0].project,
+            "start": selection.moment(min(times)),
+            "end": selection.moment(max(times)),
+            "first_write": first.cache_write if first else None,
+            "first_read": first.cache_read if first else None,
+            "median_context": median(sizes),
+            "peak_context": max(sizes, default=None),
+            "prompt": opening_prompt(Path(threads[0].path)) if with_prompts else None,
+            "folder": threads[0].folder or None,
+            "billing": billings.pop() if len(billings) == 1 else "mixed",
+            "account": threads[0].account or None,
+        }
 
-
-def sessions(selection: Selection, prompts_in: Path | None = None) -> Report:
-    """With `prompts_in`, the opening prompts are read from the transcripts that are still there."""
-    rows = session_rows(selection)
-    columns = [
-        START,
-        SESSION,
-        PROJECT,
-        CALLS,
-        Column("median_context", "Context"),
-        Column("breaks", "Breaks", whole),
-        USD,
-    ]
-    total = selection.total.figures()
-    keys = ["session", "project", "start", "end", *total]
-    keys += ["first_write", "first_read", "median_context", "peak_context", "models"]
-    if prompts_in:
-        keys.append("prompt")
-        columns.append(Column("prompt", "Opening prompt", words))
-        for row in rows:
-            row["prompt"] = opening_prompt(prompts_in / selection.sessions[row["session"]][0].path)
-    footer = {"start": "Total", **total}
-    return Report([Table("sessions", "Sessions, latest last", columns, rows, slice(-30, None), footer, keys)])
-
-
-def first_call(selection: Selection) -> Report:
-    """A session can read its first prompt from the cache of another in the same project."""
-    neighbours: dict[str, list[tuple[float, str]]] = defaultdict(list)
-    for thread in selection.everything:
-        neighbours[thread.project] += [(at, thread.session) for each in thread.buckets for at in each.times]
-    for calls in neighbours.values():
-        calls.sort()
-    openings = sorted(
-        ((thread, thread.first_call) for thread in selection.main if thread.first_call),
-        key=lambda each: each[1].at,
+    if with_prompts:
+        columns = [SESSION, START, PROJECT, USD, Column("prompt", "Opening prompt", words)]
+    elif len(selection.billings) > 1:
+        columns = [SESSION, START, PROJECT, Column("billing", "Billing", words), CALLS, USD]
+    else:
+        columns = [SESSION, START, PROJECT, CALLS, Column("median_context", "Context"), MISSES, USD]
+    return Grouping(
+        "sessions",
+        "Sessions",
+        group_of=lambda thread, item: thread.session,
+        describe=describe,
+        time_of=lambda name: (last_call(selection.sessions[name]), name),
+        keys=[*KEYS, *["prompt"] * with_prompts, *PAYER_KEYS],
+        columns=columns,
+        limit=ROWS_ON_SCREEN,
     )
-    rows: list[Row] = []
-    for thread, opening in openings:
-        idle = _since_another_session(neighbours[thread.project], thread, opening.at)
+
+
+def require_one(selection: Selection, prefix: str) -> None:
+    """Raise UserError unless `prefix` has chosen exactly one session."""
+    names = list(selection.sessions)
+    if not names:
+        raise UserError(f"No session's id begins with {prefix!r}. `cachefixctl ledger sessions` lists them.")
+    if len(names) > 1:
+        examples = ", ".join(map(short_id, names[-3:]))
+        raise UserError(f"{len(names)} sessions begin with {prefix!r}, such as {examples}. Give more of the id.")
+
+
+def detail(selection: Selection, cap: int, everything: bool) -> Report:
+    """The overview of a selection that holds one session at most, with its threads and misses."""
+    summary = overview.overview(selection, cap, everything)
+    row = next(iter(spending.rows_of(selection, sessions(selection), "time").values()), None)
+    versions = list(dict.fromkeys(bucket.version for bucket in buckets(selection.threads) if bucket.version))
+    tables = [
+        _threads(selection),
+        spending.report(selection, shares.models(selection), "cost").tables[0]._replace(footer=None),
+        misses.largest(selection),
+        summary.tables[0],
+    ]
+    facts = {**summary.facts, "session": row, "versions": versions}
+    return Report(tables, [*_introduction(row, versions), "", *summary.headline] if row else [], facts)
+
+
+def _introduction(row: Row, versions: list[str]) -> list[str]:
+    facts = [f"From {minute(row['start'])} to {minute(row['end'])}"]
+    if versions:
+        facts.append(f"on Claude Code {', '.join(versions)}")
+    if row["peak_context"]:
+        facts.append(f"with up to {compact(row['peak_context'])} tokens of context")
+    payer = "" if row["billing"] == UNKNOWN else f" Billing: {row['billing']}."
+    return [*paragraph(f"Session {row['session']} in {project_label(row)}"), *paragraph(f"{', '.join(facts)}.{payer}")]
+
+
+def _threads(selection: Selection) -> Table:
+    bills = selection.bills(lambda thread, item: thread.agent)
+    rows = []
+    for agent, bill in sorted(bills.items(), key=lambda pair: (bool(pair[0]), -(pair[1].dollars or 0))):
+        threads = [thread for thread in selection.threads if thread.agent == agent]
+        start = selection.moment(min(bucket.at for bucket in buckets(threads)))
         rows.append(
-            {
-                "start": selection.moment(opening.at),
-                "session": thread.session,
-                "project": thread.project,
-                "version": opening.version,
-                "entrypoint": opening.entrypoint,
-                "idle_seconds": idle,
-                "warm": idle is not None and idle < HOUR,
-                "cache_read": opening.cache_read,
-                "cache_write": opening.cache_write,
-                "attached_tokens": opening.attached_tokens,
-            }
+            {"thread": agent or "main", "start": start, **bill.figures(), "peak_context": max(contexts(threads))}
         )
-    groups = [
-        _start_group("warm", [row for row in rows if row["warm"]]),
-        _start_group("cold", [row for row in rows if not row["warm"]]),
-    ]
-    headline = [
-        f"{counted(group['starts'], group['kind'] + ' start')}: median {compact(group['median_read'])} read, "
-        f"{compact(group['median_write'])} written; {group['nothing_read']:,} read nothing."
-        for group in groups
-        if group["starts"]
-    ]
-    headline.append("A start is warm within an hour of another session's call in the same project.")
-    columns = [
-        START,
-        PROJECT,
-        Column("version", "Client", words),
-        Column("entrypoint", "Via", words),
-        Column("idle_seconds", "Idle", span),
-        Column("cache_read", "Read"),
-        Column("cache_write", "Written"),
-        Column("attached_tokens", "Attached"),
-    ]
-    keys = ["start", "session", "project", "version", "entrypoint", "idle_seconds", "warm"]
-    keys += ["cache_read", "cache_write", "attached_tokens"]
-    table = Table("starts", "First calls, latest last", columns, rows, slice(-45, None), keys=keys)
-    return Report([table], headline, {"summary": groups})
-
-
-def _since_another_session(calls: list[tuple[float, str]], thread: Thread, at: float) -> int | None:
-    earlier = (calls[place] for place in range(bisect_left(calls, (at, "")) - 1, -1, -1))
-    return next((round(at - then) for then, session in earlier if session != thread.session), None)
-
-
-def _start_group(kind: str, rows: list[Row]) -> Row:
-    return {
-        "kind": kind,
-        "starts": len(rows),
-        "median_read": median(row["cache_read"] for row in rows),
-        "median_write": median(row["cache_write"] for row in rows),
-        "nothing_read": sum(not row["cache_read"] for row in rows),
-    }
+    columns = [Column("thread", "Thread", words), START, CALLS, Column("peak_context", "Peak context"), MISSES, USD]
+    keys = ["thread", "start", *FIGURE_KEYS, "peak_context"]
+    return Table("threads", "The main thread and its subagents", columns, rows, slice(THREADS_ON_SCREEN), keys=keys)

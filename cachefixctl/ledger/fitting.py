@@ -1,0 +1,74 @@
+"""A report as lines of text that fit the terminal, or 80 columns in a pipe."""
+
+import sys
+import unicodedata
+from pathlib import Path
+
+from cachefixctl.term.layout import width
+from cachefixctl.term.report import Column, Report, Row, Table, words
+
+PIPE_WIDTH = 80
+COLUMN_GAP = 2
+# Dates and times are this wide, and are never shortened.
+NARROWEST = 16
+# These are shortened first and furthest. A project keeps its end, which is what tells projects apart.
+FLEXIBLE = {"project": 10, "prompt": 16}
+
+
+def fitted_lines(report: Report, everything: bool) -> list[str]:
+    tables = [_fitted(table, everything) for table in report.tables if table.columns]
+    return report._replace(tables=tables).lines(everything)
+
+
+def project_label(row: Row) -> str:
+    """The project's folder, or the client's name for it where the folder is unknown."""
+    folder, home = row.get("folder"), f"{Path.home()}/"
+    if not folder:
+        return words(row["project"].lstrip("-"))
+    return words(f"~/{folder.removeprefix(home)}" if folder.startswith(home) else folder)
+
+
+def _fitted(table: Table, everything: bool) -> Table:
+    """The same table with its cells already written out, and its longest texts shortened."""
+    places = range(len(table.rows))
+    shown = places if everything else places[table.shown]
+    rows = [table.rows[place] for place in shown] + ([table.footer] if table.footer else [])
+    cells = [{column.heading: _cell(column, row) for column in table.columns} for row in rows]
+    sizes = {
+        column: max([len(column.heading), *(_size(row[column.heading]) for row in cells)])
+        for column in table.columns
+    }
+    room = PIPE_WIDTH if width() == sys.maxsize else width()
+    for _ in range(sum(sizes.values()) + COLUMN_GAP * (len(sizes) - 1) - room):
+        spare = {column: size - FLEXIBLE.get(column.key, NARROWEST) for column, size in sizes.items()}
+        widest = max((column for column in sizes if column.is_text), key=spare.__getitem__)
+        sizes[widest] -= spare[widest] > 0
+    for row in cells:
+        for column, size in sizes.items():
+            row[column.heading] = _shortened(row[column.heading], size, keep_end=column.key == "project")
+    written = dict(zip(shown, cells, strict=False))
+    return table._replace(
+        columns=[Column(column.heading, column.heading, words if column.is_text else str) for column in sizes],
+        rows=[written.get(place, {}) for place in places],
+        footer=cells[-1] if table.footer else None,
+    )
+
+
+def _cell(column: Column, row: Row) -> str:
+    return project_label(row) if column.key == "project" and "project" in row else column.cell(row)
+
+
+def _size(text: str) -> int:
+    """Columns on the screen. East Asian characters take two."""
+    return len(text) if text.isascii() else sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
+
+
+def _shortened(text: str, size: int, keep_end: bool) -> str:
+    if _size(text) <= size:
+        return text
+    text = text[-size:] if keep_end else text[:size]
+    while _size(text) >= size:
+        text = text[1:] if keep_end else text[:-1]
+    if not keep_end:
+        return f"{text}…"
+    return f"…{text[text.find('/') :] if '/' in text else text}"

@@ -1,0 +1,86 @@
+"""The options that choose a period and a project, for every command that reads transcripts."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta, tzinfo
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cachefixctl.term.since import CommandT, moment
+
+YEARS = range(1970, 9001)
+
+
+def day_start(day: date, zone: tzinfo | None) -> float:
+    return datetime.combine(day, time.min, zone).timestamp()
+
+
+def parse_date(context: click.Context, option: click.Parameter, text: str | None) -> date | None:
+    try:
+        day = None if text is None else date.fromisoformat(text.strip())
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a date. Write it as 2026-11-30 or 20261130.") from None
+    if day and day.year not in YEARS:
+        raise click.BadParameter(f"{text!r} is out of range. Give a year from 1970 to 9000.")
+    return day
+
+
+def _bound(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    """Epoch seconds. A date given to --until includes that whole day."""
+    if text is None:
+        return None
+    zone = context.params.get("zone")
+    try:
+        seconds = moment(text, zone)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    if seconds >= day_start(date(YEARS.stop, 1, 1), zone):
+        raise click.BadParameter(f"{text!r} is out of range. Give a year from 1970 to 9000.")
+    with suppress(ValueError):
+        date.fromisoformat(text.strip())
+        if day := parse_date(context, option, text):
+            return day_start(day + timedelta(option.name == "until"), zone)
+    return seconds
+
+
+def _zone(context: click.Context, option: click.Parameter, name: str | None) -> tzinfo | None:
+    if name is None:
+        return None
+    from zoneinfo import ZoneInfo
+
+    try:
+        return ZoneInfo("UTC" if name.upper() == "UTC" else name)
+    except (KeyError, ValueError, OSError):
+        raise click.BadParameter(
+            f"{name!r} is not a time zone. Give one such as UTC or Europe/Paris."
+        ) from None
+
+
+def _project(context: click.Context, option: click.Parameter, text: str | None) -> str | None:
+    if text and (text in (".", "..", "~") or text.startswith(("/", "./", "../", "~/"))):
+        return str(Path(text).expanduser().resolve())
+    return text
+
+
+def filter_options(command: CommandT) -> CommandT:
+    """Adds the arguments `since`, `until`, `project` and `zone`, as `selection.Filters` takes them."""
+    options: list[Callable[[Any], Any]] = [
+        click.option("--since", metavar="WHEN", callback=_bound, help="An age such as 7d, or the first day."),
+        click.option("--until", metavar="WHEN", callback=_bound, help="An age such as 2h, or the last day."),
+        click.option(
+            "--project", metavar="TEXT", callback=_project, help="A folder such as `.`, or a project's name."
+        ),
+        click.option(
+            "--timezone",
+            "zone",
+            metavar="ZONE",
+            callback=_zone,
+            is_eager=True,  # dates are read in this zone
+            help="Where days begin.  [default: local]",
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command

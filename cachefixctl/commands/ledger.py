@@ -111,7 +111,9 @@ def _check(options: dict[str, Any], formats: int, page: bool) -> None:
         if options[name] and view not in owners:
             raise click.UsageError(f"--{name} needs one of these views: {', '.join(owners)}.")
     if options["session"] and view != "session":
-        raise click.UsageError(f"Only `cachefixctl ledger session` takes an id, so leave out {options['session']!r}.")
+        raise click.UsageError(
+            f"Only `cachefixctl ledger session` takes an id, so leave out {options['session']!r}."
+        )
     if formats > 1:
         raise click.UsageError("Choose one of --json, --csv and --html.")
     if page and view:

@@ -48,7 +48,9 @@ def _fitted(table: Table, everything: bool) -> Table:
             row[column.heading] = _shortened(row[column.heading], size, keep_end=column.key == "project")
     written = dict(zip(shown, cells, strict=False))
     return table._replace(
-        columns=[Column(column.heading, column.heading, words if column.is_text else str) for column in sizes],
+        columns=[
+            Column(column.heading, column.heading, words if column.is_text else str) for column in sizes
+        ],
         rows=[written.get(place, {}) for place in places],
         footer=cells[-1] if table.footer else None,
     )

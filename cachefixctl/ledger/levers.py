@@ -10,13 +10,13 @@ from typing import Literal, NamedTuple
 from cachefixctl.term.figures import tokens as compact
 from cachefixctl.term.layout import counted
 from cachefixctl.transcripts.calls import EFFORT_EVENTS, HOOK_CONTEXT, PREFIX_EVENTS, USER_TURN
-from cachefixd.api.ttl import FIVE_MINUTES, HOUR
 from cachefixctl.transcripts.money import rates_of, waste
 from cachefixctl.transcripts.selection import Selection, buckets
 from cachefixctl.transcripts.threads import CallBucket, Thread, Transition
 from cachefixd.accounting.pauses import hour_gain
 from cachefixd.accounting.ping_policy import MARGIN_SECONDS
 from cachefixd.api.prices import MILLION, Rates
+from cachefixd.api.ttl import FIVE_MINUTES, HOUR
 
 PING_LIMITS = (1, 2, 3, 4, 6, 9, 12, 18)
 # What a request for short answers took off one user's output, in Lastro's measurements.
@@ -141,7 +141,10 @@ def _misses(main: _Priced) -> Iterator[Lever]:
     ]
     for name, (title, action) in _MISSES.items():
         own = [(transition, rates) for found, transition, rates in caused if found == name]
-        usd, missed = sum(waste(miss, rates) for miss, rates in own), sum(transition.missed for transition, _ in own)
+        usd, missed = (
+            sum(waste(miss, rates) for miss, rates in own),
+            sum(transition.missed for transition, _ in own),
+        )
         yield Lever(name, title, action, "ceiling", usd, len(own), missed)
 
 

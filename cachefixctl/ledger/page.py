@@ -3,8 +3,8 @@
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cachefixctl.ledger import charts
-from cachefixctl.ledger.query import HEADINGS, LIST_PRICES, Ledger
 from cachefixctl.ledger.fitting import project_label
+from cachefixctl.ledger.query import HEADINGS, LIST_PRICES, Ledger
 from cachefixctl.ledger.views import misses, overview, periods, sessions, spending
 from cachefixctl.term import report
 from cachefixctl.term.figures import dollars, tokens
@@ -36,7 +36,9 @@ def render(ledger: Ledger) -> str:
 
 
 def _figures(selection: Selection, cap: int) -> dict[str, object]:
-    costliest = list(spending.rows_of(selection, sessions.sessions(selection), "cost").values())[:SESSIONS_DRAWN]
+    costliest = list(spending.rows_of(selection, sessions.sessions(selection), "cost").values())[
+        :SESSIONS_DRAWN
+    ]
     for row in costliest:
         longest = max(
             selection.sessions[row["session"]], key=lambda thread: (not thread.agent, len(contexts([thread])))

@@ -7,7 +7,17 @@ from typing import Any
 from msgspec.structs import replace
 
 from cachefixctl.ledger.fitting import fitted_lines
-from cachefixctl.ledger.views import before_after, blocks, first_call, misses, overview, periods, sessions, shares, spending
+from cachefixctl.ledger.views import (
+    before_after,
+    blocks,
+    first_call,
+    misses,
+    overview,
+    periods,
+    sessions,
+    shares,
+    spending,
+)
 from cachefixctl.term.layout import styled
 from cachefixctl.term.prose import paragraph
 from cachefixctl.term.report import Report

@@ -106,14 +106,18 @@ class TranscriptCall(Tokens, array_like=True, gc=False):
         return ours is None or theirs is None or self._only_zeroes(other) or other._only_zeroes(self)
 
     def _only_zeroes(self, other: "TranscriptCall") -> bool:
-        """Whether our prompt counts are the other's, or zeros in their place, as some gateways end a reply."""
+        """Whether our prompt counts are the other's or zero. Some gateways end a reply with zeros."""
         cached = (self.cache_read, self.cache_write)
         return self.input in (0, other.input) and cached in ((0, 0), (other.cache_read, other.cache_write))
 
     def merge(self, other: "TranscriptCall") -> bool:
         """Add what another row of the same call says. Returns whether that changed a figure."""
         # Early rows can hold partial counts, so the row with more output is the better one.
-        fuller = (other.output, len(other.extras), other.context) > (self.output, len(self.extras), self.context)
+        fuller = (other.output, len(other.extras), other.context) > (
+            self.output,
+            len(self.extras),
+            self.context,
+        )
         better, worse = (other, self) if fuller else (self, other)
         zeroed = better.context < worse.context and better.model == worse.model and better._only_zeroes(worse)
         prompt = worse if zeroed else better

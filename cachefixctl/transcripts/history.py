@@ -9,17 +9,19 @@ from cachefixctl.term.layout import counted
 from cachefixctl.term.text import printable
 from cachefixctl.transcripts import billing, index
 from cachefixctl.transcripts.folders import config_folders, transcript_root
-from cachefixctl.transcripts.selection import Filters, Selection
-from cachefixd.api.prices import Prices
-from cachefixd.base import paths
 from cachefixctl.transcripts.index import FileGroup
 from cachefixctl.transcripts.projects import settle_folders
+from cachefixctl.transcripts.selection import Filters, Selection
 from cachefixctl.transcripts.threads import Thread, summarise
+from cachefixctl.transcripts.transcript import Transcript
+from cachefixd.api.prices import Prices
+from cachefixd.base import paths
 
 
 class History(NamedTuple):
     folders: Sequence[Path]
     threads: list[Thread]
+    file_groups: list[list[Transcript]]  # transcripts that share calls; empty unless asked for
     resets: dict[str, set[int]]  # by account, the known ends of its five-hour windows
     skipped_lines: int
     unreadable: list[str]
@@ -56,9 +58,11 @@ class History(NamedTuple):
         return [printable(note) for note in notes]
 
 
-def select(filters: Filters, *, keep: bool = True) -> tuple[Selection, History]:
+def select(
+    filters: Filters, *, keep: bool = True, with_transcripts: bool = False
+) -> tuple[Selection, History]:
     """Read the user's config folders, and choose calls from them at the user's prices."""
-    history = load(config_folders(), keep=keep)
+    history = load(config_folders(), keep=keep, with_transcripts=with_transcripts)
     return Selection(history.threads, filters, _prices()), history
 
 
@@ -75,23 +79,28 @@ def _prices() -> Prices:
     return Prices(load_settings().prices)
 
 
-def load(folders: Sequence[Path], *, keep: bool = True) -> History:
+def load(folders: Sequence[Path], *, keep: bool = True, with_transcripts: bool = False) -> History:
     """Without `keep`, no index is read or written."""
-    indexed = [index.load(folder, keep=keep, with_transcripts=len(folders) > 1) for folder in folders]
+    indexed = [
+        index.load(folder, keep=keep, with_transcripts=with_transcripts or len(folders) > 1)
+        for folder in folders
+    ]
     shared = _shared_id_hashes([one.groups for one in indexed])
     threads: list[Thread] = []
-    overlapping = []
+    file_groups, overlapping = [], []
     for group in (group for one in indexed for group in one.groups):
         if shared and not shared.isdisjoint(_id_hashes(group)):
             overlapping += group.transcripts
         else:
             threads += group.threads
+            file_groups.append(group.transcripts)
     threads += summarise(overlapping)
     settle_folders(threads)
     observed, faults = billing.observe(keep=keep)
     return History(
         folders,
         list(observed.label(threads)),
+        list(filter(None, [*file_groups, overlapping])) if with_transcripts else [],
         observed.resets,
         sum(one.skipped_lines for one in indexed),
         [path for one in indexed for path in one.unreadable],

@@ -1,7 +1,6 @@
 """The options that choose a period and a project, for every command that reads transcripts."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import date, datetime, time, timedelta, tzinfo
 from pathlib import Path
 from typing import Any
@@ -22,8 +21,12 @@ def parse_date(context: click.Context, option: click.Parameter, text: str | None
         day = None if text is None else date.fromisoformat(text.strip())
     except ValueError:
         raise click.BadParameter(f"{text!r} is not a date. Write it as 2026-11-30 or 20261130.") from None
-    if day and day.year not in YEARS:
-        raise click.BadParameter(f"{text!r} is out of range. Give a year from 1970 to 9000.")
+    return day and _in_range(day)
+
+
+def _in_range(day: date) -> date:
+    if day.year not in YEARS:
+        raise click.BadParameter(f"{day} is out of range. Give a year from {YEARS[0]} to {YEARS[-1]}.")
     return day
 
 
@@ -33,16 +36,13 @@ def _bound(context: click.Context, option: click.Parameter, text: str | None) ->
         return None
     zone = context.params.get("zone")
     try:
-        seconds = moment(text, zone)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
-    if seconds >= day_start(date(YEARS.stop, 1, 1), zone):
-        raise click.BadParameter(f"{text!r} is out of range. Give a year from 1970 to 9000.")
-    with suppress(ValueError):
-        date.fromisoformat(text.strip())
-        if day := parse_date(context, option, text):
-            return day_start(day + timedelta(option.name == "until"), zone)
-    return seconds
+        day = date.fromisoformat(text.strip())
+    except ValueError:
+        try:
+            return min(moment(text, zone), day_start(date(YEARS.stop, 1, 1), zone))
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+    return day_start(_in_range(day) + timedelta(option.name == "until"), zone)
 
 
 def _zone(context: click.Context, option: click.Parameter, name: str | None) -> tzinfo | None:

@@ -108,5 +108,16 @@ def _tolerant(value: Any, kind: Any) -> Any:
 
 _FIELDS: dict[type, tuple[msgspec.structs.FieldInfo, ...]] = {
     struct: msgspec.structs.fields(struct)
-    for struct in (WriteSplit, ServerTools, WireUsage, Refusal, Typed, Block, Diagnostics, Message, Progress, Row)
+    for struct in (
+        WriteSplit,
+        ServerTools,
+        WireUsage,
+        Refusal,
+        Typed,
+        Block,
+        Diagnostics,
+        Message,
+        Progress,
+        Row,
+    )
 }

@@ -183,7 +183,9 @@ class _ThreadBuilder:
     def _begin(self, call: TranscriptCall) -> None:
         transcript = self.transcript
         billing = BILLED if call.message_id.startswith(CLOUD_MESSAGE_IDS) else UNKNOWN
-        thread = Thread(call.session, call.agent, transcript.project, transcript.path, transcript.cwd(), billing)
+        thread = Thread(
+            call.session, call.agent, transcript.project, transcript.path, transcript.cwd(), billing
+        )
         if not call.agent:
             thread.skill_tokens, attached = transcript.injected_tokens()
             if not self.before:
@@ -221,7 +223,7 @@ class _ThreadBuilder:
                 self.threads[-1].transitions.append(transition)
 
     def _replay_with_markers(self, before: TranscriptCall, call: TranscriptCall, gap: float) -> None:
-        """`auto-cache` marks a prompt once it has seen the prefix repeat, so the second call writes it all."""
+        """`auto-cache` marks a prompt once it has seen the prefix repeat, so the second call writes."""
         repeats = call.model == before.model and call.context >= before.context and gap <= FIVE_MINUTES
         if not repeats or call.context < min_cached_tokens(call.model):
             self.would_be_cached = 0
@@ -233,7 +235,13 @@ class _ThreadBuilder:
         self.would_be_cached = call.context
 
     def _transition(
-        self, before: TranscriptCall, call: TranscriptCall, gap: float, events: int, missed: int, cause: str | None
+        self,
+        before: TranscriptCall,
+        call: TranscriptCall,
+        gap: float,
+        events: int,
+        missed: int,
+        cause: str | None,
     ) -> Transition:
         transition = Transition(
             *call.counters(),

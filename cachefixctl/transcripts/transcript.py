@@ -16,7 +16,10 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-_COMPRESSION: dict[int, int] = {zstd.CompressionParameter.compression_level: 1, zstd.CompressionParameter.checksum_flag: 1,}
+_COMPRESSION: dict[int, int] = {
+    zstd.CompressionParameter.compression_level: 1,
+    zstd.CompressionParameter.checksum_flag: 1,
+}
 _decode_body = msgspec.msgpack.Decoder(tuple[list[TranscriptCall], dict[str, int]]).decode
 
 # What decoding stored data raises if it is damaged.

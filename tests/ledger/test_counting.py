@@ -48,7 +48,7 @@ def test_reading_calls_leaves_no_index(folder):
     first = write(folder, "s", [assistant("a", output=1), assistant("b", 5, output=2)])
     copy = write(folder, "t", [assistant("b", 5, output=2), assistant("c", 9, output=4)])
     assert (outputs(folder), outputs([first, copy]), outputs(copy)) == ([1, 2, 4], [1, 2, 4], [2, 4])
-    assert bill_of(read_calls(folder), Prices()).usd == pytest.approx(7 * 25e-6)
+    assert bill_of(read_calls(folder), Prices()).dollars == pytest.approx(7 * 25e-6)
     assert not paths.state_dir().exists()
 
 
@@ -112,7 +112,6 @@ def test_advisors_are_added_at_their_own_price(ledger, folder):
         usage(output=10, read=1000, type="message", model=None),
         usage(input=2000, output=100, type="advisor_message", model="claude-haiku-4-5"),
         usage(output=30, read=1000, write=200, type="message"),
-        usage(input=77, output=77, type="compaction"),
     ]
     write(folder, "s", [assistant("a", output=40, read=2000, write=200, iterations=iterations)] * 2)
     found = ledger.json()

@@ -135,7 +135,7 @@ def test_an_unreadable_file_is_named_and_tried_again(ledger, folder, monkeypatch
 
     with monkeypatch.context() as patch:
         patch.setattr(index, "scan", refuse)
-        assert f"Could not read 1 path, such as {path}" in ledger.text()
+        assert f"Could not read 1 path, such as {path}" in " ".join(ledger.text().split())
     assert ledger.totals()["output"] == 1
 
 

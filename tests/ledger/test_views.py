@@ -8,12 +8,16 @@ import time
 
 import pytest
 
-from cachefixctl.commands.ledger import VIEWS
+from cachefixctl.commands.ledger import GROUPED_VIEWS, VIEWS
 from cachefixd.base import paths
 from tests.ledger.rows import START, aside, assistant, attachment, user, write
 from tests.ledger.trees import generate
 
-EVERY_VIEW = [[], *([view] for view in VIEWS[:-1]), ["before-after", "--split", "2026-11-10", "--daily"]]
+EVERY_VIEW = [
+    [],
+    *([view] for view in VIEWS[:-1] if view != "session"),
+    ["before-after", "--split", "2026-11-10", "--daily"],
+]
 HOUR = 3600
 
 
@@ -23,7 +27,7 @@ def table(text):
 
 @pytest.mark.parametrize(
     "filters",
-    [[], ["--timezone", "Asia/Kathmandu", "--project", "/work/doc"], ["--last", "9", "--min-calls", "70"]],
+    [[], ["--timezone", "Asia/Kathmandu", "--project", "work/doc"], ["--last", "9", "--min-calls", "70"]],
 )
 def test_the_views_agree(ledger, folder, filters):
     generate(folder, 6_000_000, result_bytes=40)
@@ -32,7 +36,7 @@ def test_the_views_agree(ledger, folder, filters):
     totals = found["overview"]["totals"]
     assert totals["breaks"] and all(each["totals"] == totals for each in found.values())
     sides = found["before-after"]
-    groupings = [found[view][view] for view in ("daily", "monthly", "blocks", "sessions")]
+    groupings = [found[view][view] for view in (*GROUPED_VIEWS, "models")]
     for rows in (*groupings, found["overview"]["models"], sides["daily"], [sides["before"], sides["after"]]):
         for name in ("calls", "input", "output", "cache_write", "cache_read", "usd", "breaks"):
             assert sum(row[name] for row in rows) == pytest.approx(totals[name], rel=1e-9)
@@ -178,7 +182,7 @@ def test_with_nothing_to_show_it_says_what_to_do(ledger, folder, view):
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [
-        ("--since 01/02/2026", "Write it as 2026-11-30"),
+        ("--since 01/02/2026", "not an age such as"),
         ("--until 0001-01-01", "out of range"),
         ("--timezone Mars/Base", "not a time zone"),
         ("--timezone Europe", "not a time zone"),

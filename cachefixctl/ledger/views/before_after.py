@@ -3,12 +3,12 @@
 from datetime import date, timedelta
 
 from cachefixctl.ledger.views import periods, spending
-from cachefixctl.term.prose import paragraph
-from cachefixctl.transcripts.options import day_start
 from cachefixctl.term.figures import dollars
 from cachefixctl.term.figures import tokens as compact
 from cachefixctl.term.layout import columns
+from cachefixctl.term.prose import paragraph
 from cachefixctl.term.report import CALLS, USD, Column, Report, Row, Table, percent, whole, words
+from cachefixctl.transcripts.options import day_start
 from cachefixctl.transcripts.selection import (
     Filters,
     Selection,
@@ -42,7 +42,9 @@ MEASURES = (
 
 def window(split: date, filters: Filters) -> tuple[float, float]:
     """The period that the two sides cover together."""
-    first, end = (day_start(split + timedelta(days), filters.zone) for days in (-DAYS_EACH_SIDE, DAYS_EACH_SIDE))
+    first, end = (
+        day_start(split + timedelta(days), filters.zone) for days in (-DAYS_EACH_SIDE, DAYS_EACH_SIDE)
+    )
     return first if filters.since is None else filters.since, end if filters.until is None else filters.until
 
 
@@ -69,7 +71,9 @@ def before_after(selection: Selection, split: date, filters: Filters, cap: int, 
         "",
         *columns(cells, right=(1, 2, 3)),
         "",
-        *paragraph("This is an observation, not an experiment: your work changed too. `cachefixctl ab` runs one."),
+        *paragraph(
+            "This is an observation, not an experiment: your work changed too. `cachefixctl ab` runs one."
+        ),
     ]
     tables = [Table("changes", "", [], rows)]
     if with_days:

@@ -68,7 +68,9 @@ class Windows:
         """It opens on the hour of its first call, but overlaps no window that is known."""
         ends = [end for _, account_ends in self._candidates(thread) for end in account_ends]
         start = max([at // HOUR * HOUR, earliest, *(end for end in ends if end <= at)])
-        next_start = min((end - WINDOW_SECONDS for end in ends if end - WINDOW_SECONDS > at), default=math.inf)
+        next_start = min(
+            (end - WINDOW_SECONDS for end in ends if end - WINDOW_SECONDS > at), default=math.inf
+        )
         return Window(start, min(start + WINDOW_SECONDS, next_start))
 
 
@@ -99,7 +101,9 @@ def blocks(selection: Selection, resets: dict[str, set[int]]) -> Grouping:
 
 
 def _open_window(row: Row, now: float) -> list[str]:
-    closes = f"at {row['end'][11:16]}, says the API" if row["reset_known"] else f"at about {row['end'][11:16]}"
+    closes = (
+        f"at {row['end'][11:16]}, says the API" if row["reset_known"] else f"at about {row['end'][11:16]}"
+    )
     text = f"The open window has used {dollars(row['usd'])} and closes {closes}."
     start, end = (datetime.fromisoformat(row[key]).timestamp() for key in ("start", "end"))
     if row["usd"] and now - start > SHORTEST_PROJECTION:

@@ -17,7 +17,9 @@ def first_call(selection: Selection) -> Report:
     """A session can read its first prompt from the cache of another in the same project."""
     neighbours: dict[str, list[tuple[float, str]]] = defaultdict(list)
     for thread in selection.everything:
-        neighbours[project_key(thread)] += [(at, thread.session) for bucket in thread.buckets for at in bucket.times]
+        neighbours[project_key(thread)] += [
+            (at, thread.session) for bucket in thread.buckets for at in bucket.times
+        ]
     for calls in neighbours.values():
         calls.sort()
     first_calls = sorted(
@@ -39,7 +41,7 @@ def first_call(selection: Selection) -> Report:
                 "cache_read": first.cache_read,
                 "cache_write": first.cache_write,
                 "attached_tokens": first.attached_tokens,
-"folder": thread.folder or None,
+                "folder": thread.folder or None,
             }
         )
     groups = [

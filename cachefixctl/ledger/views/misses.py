@@ -47,7 +47,8 @@ MISS_KEYS = (
 )
 # Two causes share the name `resume`.
 MEANINGS = {cause.ledger_name: cause.meaning for cause in Cause} | {
-"resume": "the model changed, or the session resumed"}
+    "resume": "the model changed, or the session resumed"
+}
 
 
 def by_cause(selection: Selection) -> Report:
@@ -73,7 +74,9 @@ def by_cause(selection: Selection) -> Report:
     headline = "No cache misses."
     if found:
         wasted = selection.wasted([miss for _, miss in found])
-        headline = f"{counted(total.misses, 'miss')} paid again for {compact(total.missed_tokens)} cached tokens"
+        headline = (
+            f"{counted(total.misses, 'miss')} paid again for {compact(total.missed_tokens)} cached tokens"
+        )
         headline += "." if wasted is None else f", which wasted {dollars(wasted)}."
     cause_columns = [CAUSE, MISSES, WASTED, Column("meaning", "Meaning", words)]
     return Report([largest(selection), Table("classes", "By cause", cause_columns, causes)], [headline])
@@ -113,7 +116,7 @@ def _miss_row(selection: Selection, thread: Thread, transition: Transition) -> R
         "model": transition.model,
         "version": transition.version,
         "events": event_names(transition.events),
-"folder": thread.folder or None,
+        "folder": thread.folder or None,
     }
 
 
@@ -185,7 +188,13 @@ def full_misses(selection: Selection) -> Report:
         if not event_names(transition.events)
     )
     sessions = [
-        {"session": session, "project": project, "version": version, "rewrites": count, "folder": folder or None}
+        {
+            "session": session,
+            "project": project,
+            "version": version,
+            "rewrites": count,
+            "folder": folder or None,
+        }
         for (session, project, folder, version), count in eventless.most_common()
     ]
     missed = sum(transition.missed for _, transition in found)

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from cachefixctl.ledger import levers
 from cachefixctl.ledger.views.spending import ModelColumn
-from cachefixctl.term.prose import paragraph
 from cachefixctl.term.figures import dollars
 from cachefixctl.term.figures import tokens as compact
 from cachefixctl.term.layout import bold, columns, counted, styled
+from cachefixctl.term.prose import paragraph
 from cachefixctl.term.report import COUNTERS, USD, Column, Report, Row, Table, percent, words
 from cachefixctl.transcripts.money import KINDS, Bill, rounded
 from cachefixctl.transcripts.selection import Selection, contexts, percentile, ratio
@@ -83,7 +83,9 @@ def _bill_lines(selection: Selection, split: list[Row], models: list[Row], conte
         remarks.append(
             f"Context per call: median {compact(context['median'])}, p90 {compact(context['p90'])}."
         )
-    if share := ratio(sum(row["usd"] or 0 for row in models if row["thread"] != "main"), selection.total.dollars):
+    if share := ratio(
+        sum(row["usd"] or 0 for row in models if row["thread"] != "main"), selection.total.dollars
+    ):
         remarks.append(f"Subagents: {percent(share)} of the bill.")
     if remarks:
         yield "  " + " ".join(remarks)
@@ -102,7 +104,9 @@ def _lever_lines(ranked: list[Row], everything: bool) -> Iterator[str]:
         yield f"  {amount}  {row['title']} ({row['basis']}, {percent(row['share'] or 0)})"
         yield "      " + styled(row["action"], "dim")
     if costlier := [f"{row['name']} (+{dollars(-row['usd'])})" for row in ranked if row["usd"] < 0]:
-        yield from paragraph(f"Would have cost more: {', '.join(costlier if everything else costlier[:2])}.", "  ")
+        yield from paragraph(
+            f"Would have cost more: {', '.join(costlier if everything else costlier[:2])}.", "  "
+        )
     if not everything:
         yield "  Add --all for every lever and each model; --help lists the other views."
 

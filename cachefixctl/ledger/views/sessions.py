@@ -7,7 +7,19 @@ from cachefixctl.ledger.views import misses, overview, shares, spending
 from cachefixctl.ledger.views.spending import FIGURE_KEYS, Grouping
 from cachefixctl.term.figures import tokens as compact
 from cachefixctl.term.prose import paragraph
-from cachefixctl.term.report import CALLS, PROJECT, SESSION, USD, Column, Report, Row, Table, minute, whole, words
+from cachefixctl.term.report import (
+    CALLS,
+    PROJECT,
+    SESSION,
+    USD,
+    Column,
+    Report,
+    Row,
+    Table,
+    minute,
+    whole,
+    words,
+)
 from cachefixctl.term.text import short_id
 from cachefixctl.transcripts.prompts import opening_prompt
 from cachefixctl.transcripts.selection import Selection, buckets, contexts, last_call, median
@@ -74,7 +86,9 @@ def require_one(selection: Selection, prefix: str) -> None:
         raise UserError(f"No session's id begins with {prefix!r}. `cachefixctl ledger sessions` lists them.")
     if len(names) > 1:
         examples = ", ".join(map(short_id, names[-3:]))
-        raise UserError(f"{len(names)} sessions begin with {prefix!r}, such as {examples}. Give more of the id.")
+        raise UserError(
+            f"{len(names)} sessions begin with {prefix!r}, such as {examples}. Give more of the id."
+        )
 
 
 def detail(selection: Selection, cap: int, everything: bool) -> Report:
@@ -99,7 +113,10 @@ def _introduction(row: Row, versions: list[str]) -> list[str]:
     if row["peak_context"]:
         facts.append(f"with up to {compact(row['peak_context'])} tokens of context")
     payer = "" if row["billing"] == UNKNOWN else f" Billing: {row['billing']}."
-    return [*paragraph(f"Session {row['session']} in {project_label(row)}"), *paragraph(f"{', '.join(facts)}.{payer}")]
+    return [
+        *paragraph(f"Session {row['session']} in {project_label(row)}"),
+        *paragraph(f"{', '.join(facts)}.{payer}"),
+    ]
 
 
 def _threads(selection: Selection) -> Table:
@@ -109,8 +126,22 @@ def _threads(selection: Selection) -> Table:
         threads = [thread for thread in selection.threads if thread.agent == agent]
         start = selection.moment(min(bucket.at for bucket in buckets(threads)))
         rows.append(
-            {"thread": agent or "main", "start": start, **bill.figures(), "peak_context": max(contexts(threads))}
+            {
+                "thread": agent or "main",
+                "start": start,
+                **bill.figures(),
+                "peak_context": max(contexts(threads)),
+            }
         )
-    columns = [Column("thread", "Thread", words), START, CALLS, Column("peak_context", "Peak context"), MISSES, USD]
+    columns = [
+        Column("thread", "Thread", words),
+        START,
+        CALLS,
+        Column("peak_context", "Peak context"),
+        MISSES,
+        USD,
+    ]
     keys = ["thread", "start", *FIGURE_KEYS, "peak_context"]
-    return Table("threads", "The main thread and its subagents", columns, rows, slice(THREADS_ON_SCREEN), keys=keys)
+    return Table(
+        "threads", "The main thread and its subagents", columns, rows, slice(THREADS_ON_SCREEN), keys=keys
+    )

@@ -32,7 +32,14 @@ def projects(selection: Selection) -> Grouping:
         describe=describe,
         time_of=lambda key: last_call(members[key]),
         keys=["project", "folder", *FIGURE_KEYS, "sessions", "last_day", "models"],
-        columns=[PROJECT, Column("last_day", "Last used", words), Column("sessions", "Sessions", whole), CALLS, MISSED_USD, USD],
+        columns=[
+            PROJECT,
+            Column("last_day", "Last used", words),
+            Column("sessions", "Sessions", whole),
+            CALLS,
+            MISSED_USD,
+            USD,
+        ],
         limit=PROJECTS_ON_SCREEN,
     )
 

@@ -64,7 +64,9 @@ def report(selection: Selection, grouping: Grouping, sort: str = "time", breakdo
     table = Table(grouping.name, title, grouping.columns, listed, shown, footer, grouping.keys)
     if not breakdown:
         return Report([table], grouping.headline(listed))
-    return Report([_by_model(selection, grouping, rows, table), table._replace(columns=())], grouping.headline(listed))
+    return Report(
+        [_by_model(selection, grouping, rows, table), table._replace(columns=())], grouping.headline(listed)
+    )
 
 
 def _by_model(selection: Selection, grouping: Grouping, rows: dict[Hashable, Row], table: Table) -> Table:

@@ -1,4 +1,4 @@
-"""Breaks and levers, on conversations small enough to price by hand."""
+"""Misses and levers, on conversations small enough to price by hand."""
 
 import pytest
 
@@ -31,6 +31,9 @@ def levers(ledger, *arguments):
         ({"model": "claude-sonnet-4-6", "write": 102_000}, "resume", "model-switch"),
         ({"between": SYNTHETIC, **MISS}, "resume", "resume"),
         ({"read": 10_000, "write": 50_000}, "prune", None),
+        ({"input": 102_000}, "uncached", "uncached-calls"),
+        ({"at": 301, "input": 102_000}, "ttl", "idle-expiry"),
+        ({"read": 10_000, "input": 92_000}, "partial", "unexplained"),
         ({"write": 102_000}, "cold", "unexplained"),
         ({"between": [attachment("ultra_effort_enter")], **MISS}, "partial", "effort-change"),
         ({"between": [row("permission-mode")], **MISS}, "partial", "prefix-change"),
@@ -40,7 +43,7 @@ def levers(ledger, *arguments):
         ({"at": 9000, "reason": "unavailable", **MISS}, "ttl", "idle-expiry"),
     ],
 )
-def test_a_break_gets_its_class_and_its_lever(ledger, folder, second, expected, lever):
+def test_a_miss_gets_its_cause_and_its_lever(ledger, folder, second, expected, lever):
     pair(folder, **second)
     (found,) = ledger.json("breaks")["breaks"]
     assert (found["class"], found["call"]) == (expected, 2)
@@ -56,16 +59,15 @@ def test_a_break_gets_its_class_and_its_lever(ledger, folder, second, expected, 
         {"read": 100_000, "write": 150_000},
         {"read": 85_000, "write": 17_000},
         {"read": 40_000, "write": 500},
-        {"input": 102_000},
     ],
-    ids=["large result", "small loss", "rewind", "caching off"],
+    ids=["large result", "small loss", "rewind"],
 )
-def test_what_is_not_a_break(ledger, folder, second):
+def test_what_is_not_a_miss(ledger, folder, second):
     pair(folder, **second)
     assert ledger.json("breaks")["breaks"] == []
 
 
-def test_the_bill_splits_a_miss_into_rebuild_and_new_content(ledger, folder):
+def test_the_bill_splits_a_miss_into_missed_and_new_content(ledger, folder):
     pair(folder, 400, output=1000, input=10, **MISS)
     split = {row["kind"]: (row["tokens"], row["usd"]) for row in ledger.json()["split"]}
     assert split == {
@@ -90,7 +92,7 @@ def test_a_resumed_copy_is_compared_with_the_call_that_it_copied(ledger, folder)
     assert [row["session"] for row in ledger.json("first-call")["starts"]] == ["original"]
 
 
-def test_a_filter_does_not_hide_a_break_at_its_edge(ledger, folder):
+def test_a_filter_does_not_hide_a_miss_at_its_edge(ledger, folder):
     pair(folder, 86400, **MISS)
     assert ledger.json("--since", "2026-11-03")["totals"]["breaks"] == 1
 
@@ -115,7 +117,7 @@ def test_a_tool_turn_is_told_by_any_of_its_blocks(ledger, folder):
     }
 
 
-def test_gaps_count_hits_as_well_as_breaks(ledger, folder):
+def test_gaps_count_hits_as_well_as_misses(ledger, folder):
     pair(folder, 400, **MISS)
     write(folder, "s", [assistant(at, at, read=102_000) for at in (410, 610, 1000)])
     found = {row["gap"]: (row["pairs"], row["breaks"]) for row in ledger.json("gaps")["gaps"] if row["pairs"]}

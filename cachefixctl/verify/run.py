@@ -1,0 +1,147 @@
+"""The plan that the user agrees to, and running the checks."""
+
+import re
+from collections.abc import Callable
+from datetime import date
+
+import trio
+
+from cachefixctl.term.figures import dollars, span, tokens
+from cachefixctl.verify.api import KEY_VARIABLE, Api, Sleep, Unreachable
+from cachefixctl.verify.cache_checks import PING_WAIT_SECONDS
+from cachefixctl.verify.checks import CHECKS, Check
+from cachefixctl.verify.outcomes import Failed, Inconclusive
+from cachefixctl.verify.prompts import message, text
+from cachefixctl.verify.report import Report, Result, Status
+from cachefixctl.verify.trial import Trial
+from cachefixd import __version__
+from cachefixd.api.hosts import is_anthropic
+from cachefixd.api.models import capabilities, min_cached_tokens, model_name
+from cachefixd.api.prices import Prices, Rates
+from cachefixd.api.usage import Usage
+from cachefixd.base.errors import UserError
+from cachefixd.proxy.route import plan_route
+from cachefixd.proxy.upstream import Upstream
+from cachefixd.settings.model import Settings
+
+# The run stops before it could cost this many times the estimate. Failed checks are tried twice.
+LIMIT_FACTOR = 3
+# For the limit on a model without a known price, where only the proportions matter.
+RELATIVE_RATES = Rates(input=1, output=5, cache_read=0.1, cache_write_5m=1.25, cache_write_1h=2)
+
+
+def expected_usage(model: str) -> Usage:
+    """About 60 requests that read the system prompt and a short history; a dozen get a whole reply."""
+    head = min_cached_tokens(model) * 3 // 2 + 500
+    return Usage(input=head + 500, cache_write=2 * head + 5000, cache_read=60 * (head + 400), output=2500)
+
+
+class Verification:
+    def __init__(self, settings: Settings, model: str, *, wait: bool) -> None:
+        self._settings, self._model, self._wait = settings, model, wait
+        self._rates = Prices(settings.prices).rates(model)
+        self._estimate = (self._rates or RELATIVE_RATES).cost(expected_usage(model))
+        self._limit = LIMIT_FACTOR * self._estimate
+
+    def plan(self) -> list[str]:
+        usage = expected_usage(self._model)
+        cost = (
+            f"about {dollars(self._estimate)} at list prices, and at most {dollars(self._limit)}"
+            if self._rates
+            else f"no known price; about {tokens(usage.context)} tokens in, mostly cached, "
+            f"and {tokens(usage.output)} out"
+        )
+        waiting = f", plus {span(2 * PING_WAIT_SECONDS)} to see whether a ping renews the cache"
+        return [
+            f"{sum(not self._reason_to_skip(check) for check in CHECKS)} checks of {self._model}, "
+            "with made-up prompts only.",
+            f"To:    {plan_route(self._settings.proxy).name}, with the key in {KEY_VARIABLE}",
+            f"Cost:  {cost}",
+            f"Time:  a few minutes{waiting if self._wait else ''}",
+        ]
+
+    async def run(self, key: str, progress: Callable[[str], None], sleep: Sleep = trio.sleep) -> Report:
+        upstream = Upstream(self._settings.proxy)
+        api = Api(upstream, key, self._rates or RELATIVE_RATES, self._limit)
+        trial, results = Trial(api, self._model, sleep), []
+        try:
+            await _first_contact(trial)
+            for number, check in enumerate(CHECKS, 1):
+                status: Status = "skipped"
+                if not (detail := self._reason_to_skip(check)):
+                    progress(f"[{number}/{len(CHECKS)}] {check.claim}")
+                    status, detail = await _judge(check, trial)
+                results.append(
+                    Result(
+                        name=check.name,
+                        claim=check.claim,
+                        status=status,
+                        detail=detail,
+                        extensions=check.extensions,
+                    )
+                )
+        finally:
+            with trio.CancelScope(shield=True):
+                await upstream.aclose()
+        failed = [name for result in results if result.status == "failed" for name in result.extensions]
+        return Report(
+            cachefix=__version__,
+            date=date.today().isoformat(),
+            model=_public_name(self._model),
+            upstream="anthropic" if is_anthropic(self._settings.proxy.upstream) else "gateway",
+            calls=api.calls,
+            dollars=api.spent if self._rates else None,
+            checks=results,
+            disable=list(dict.fromkeys(failed)),
+        )
+
+    def _reason_to_skip(self, check: Check) -> str | None:
+        if not all(getattr(capabilities(self._model), need) for need in check.needs):
+            return "cachefixd does not rely on this for this model"
+        if check.slow and not self._wait:
+            return f"it takes {span(2 * PING_WAIT_SECONDS)}; add --wait to try it"
+        return None
+
+
+def _public_name(model: str) -> str:
+    """A gateway's id for a model may hold an account number or a company's name."""
+    name = model_name(model)
+    return name if re.fullmatch(r"(opus|sonnet|haiku|fable|mythos)-\d+-\d+", name) else "an unknown model"
+
+
+async def _first_contact(trial: Trial) -> None:
+    """A wrong key, model or address would make every check inconclusive, so say so at once."""
+    try:
+        answer = await trial.send([message("user", text("Reply with OK."))], system=[text("Be brief.")])
+    except Unreachable as error:
+        raise UserError(f"Nothing was checked: {error.cause}. Check proxy.upstream.") from error
+    if answer.status != 200:
+        advice = {401: f"Check {KEY_VARIABLE}", 403: f"Check {KEY_VARIABLE}", 404: "Check --model"}
+        other = "Check --model and the account's credit" if answer.refused else "Try again later"
+        raise UserError(
+            f"Nothing was checked: a plain request got status {answer.status} "
+            f"({answer.error[:300] or 'no message'}). {advice.get(answer.status, other)}."
+        )
+
+
+async def _judge(check: Check, trial: Trial) -> tuple[Status, str | None]:
+    """The cache may evict an entry and the model may slip, so only a failure that repeats counts."""
+    status, detail = await _attempt(check, trial)
+    if status != "failed":
+        return status, detail
+    again, _ = await _attempt(check, trial)
+    return (
+        ("failed", detail)
+        if again == "failed"
+        else ("inconclusive", f"{detail}, but only in one of two tries")
+    )
+
+
+async def _attempt(check: Check, trial: Trial) -> tuple[Status, str | None]:
+    try:
+        await check.run(trial)
+    except Failed as failure:
+        return "failed", str(failure)
+    except Inconclusive as obstacle:
+        return "inconclusive", str(obstacle)
+    return "passed", None

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from cachefixctl.hooks import listing
+from cachefixctl.hooks.handoff import listing
 from cachefixctl.term.figures import span
 from cachefixctl.term.layout import columns, print_json, print_lines
 from cachefixctl.term.output import json_option

@@ -1,6 +1,6 @@
 import click
 
-from cachefixctl.hooks import statusline
+from cachefixctl.hooks.statusline import render
 from cachefixctl.term.output import json_option
 
 
@@ -11,4 +11,4 @@ def command(as_json: bool) -> None:
 
     Reads the client's JSON on standard input, and the daemon's files if there are any.
     """
-    statusline.run(as_json=as_json)
+    render.run(as_json=as_json)

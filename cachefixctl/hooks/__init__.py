@@ -1,8 +1,13 @@
 """The context hooks and the status line, which Claude Code starts as a new process after every step.
 
-Start-up is nearly all of their time. So on the quiet path a module imports only `os`, `sys`, `time` and
-its siblings: `json`, `re`, `pathlib` and `typing` each cost more than all the work. Anything else is
-imported inside the function that needs it. `catalog` and `listing` serve other commands, and are exempt.
+Start-up is nearly all of their time. So a hook imports only `os`, `sys`, `time` and modules of ours that
+keep to the same rule: `json`, `re`, `pathlib` and `typing` each take longer to import than a hook takes to
+run. Anything else is imported inside the function that needs it. `catalog` and `handoff.listing` serve other
+commands, and are exempt.
 """
 
 NAMES = ("guard", "handoff", "canary", "read-recovery", "expiry")
+
+# The `source` of a SessionStart event: either an empty conversation, or one that already has a history.
+FRESH_SOURCES = ("startup", "clear")
+CONTINUED_SOURCES = ("resume", "fork")

@@ -1,13 +1,14 @@
-"""The canary: a rule given at the start, whose line goes missing when the model no longer sees the start."""
+"""The canary: a line that starts every reply, and goes missing when the model loses its early context."""
 
+from cachefixctl.hooks import FRESH_SOURCES
 from cachefixctl.hooks.event import Event
 
 
-def install(event: Event) -> None:
-    # Never after a compaction: losing the rule there is what the canary is for.
-    if not event.options.canary or event.source not in ("startup", "clear"):
+def give_rule(event: Event) -> None:
+    # The rule is not repeated after a compaction, because showing that loss is the canary's purpose.
+    if not event.options.canary or event.source not in FRESH_SOURCES:
         return
     name = event.options.canary_name
     mark = f" (gen {event.generation})" if event.generation > 1 else ""
-    save = event.say("canary_save", path=event.handoff_path) if event.can_hand_off else ""
+    save = event.say("canary_save", tag=event.handoff_tag) if event.can_hand_off else ""
     event.for_model.append(event.say("canary", name=name, mark=mark, save=save))

@@ -1,4 +1,4 @@
-"""What to write into Claude Code's settings, and how to know it again."""
+"""What to write into Claude Code's settings, and how to recognise it there later."""
 
 import shlex
 import sys
@@ -6,12 +6,13 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from cachefixctl.hooks import NAMES
+from cachefixctl.hooks import CONTINUED_SOURCES, FRESH_SOURCES, NAMES
 
 TIMEOUT_SECONDS = 5
 EVERY = "*"
 
-# Not a script's path: Python exits with 2 when a script has moved, and to the client 2 means "block".
+# This is code and not a script's path, because Python exits with 2 when a script has moved, and the client
+# takes 2 to mean "block the prompt".
 _LAUNCH = "import sys;sys.path.append(sys.argv.pop(1));import cachefixctl.hooks.launch"
 
 
@@ -28,11 +29,11 @@ HOOKS = {
     ),
     "handoff": Hook(
         "has a large session write notes, and loads them after /clear",
-        {"SessionStart": ("startup", "clear", "resume"), "Stop": ()},
+        {"SessionStart": (*FRESH_SOURCES, *CONTINUED_SOURCES), "Stop": ()},
     ),
     "canary": Hook(
         "starts replies with a line that vanishes when context is lost",
-        {"SessionStart": ("startup", "clear")},
+        {"SessionStart": FRESH_SOURCES},
     ),
     "read-recovery": Hook(
         "tells the model where to continue after a partial read",
@@ -40,7 +41,7 @@ HOOKS = {
     ),
     "expiry": Hook(
         "tells you what returning to an expired cache costs",
-        {"SessionStart": ("resume",), "UserPromptSubmit": ()},
+        {"SessionStart": CONTINUED_SOURCES, "UserPromptSubmit": ()},
     ),
 }
 
@@ -68,6 +69,21 @@ def registrations(names: Collection[str] = NAMES) -> list[Registration]:
         Registration(event, EVERY if EVERY in matchers else "|".join(dict.fromkeys(matchers)) or None)
         for event, matchers in matched.items()
     ]
+
+
+def missed_triggers(names: Collection[str], installed: Collection[tuple[str, str | None]]) -> list[str]:
+    """What the hooks `names` should run on, but would not with these pairs of event and matcher.
+
+    An earlier release may have installed a narrower matcher. Each result reads like `SessionStart (fork)`.
+    """
+    missed = []
+    for wanted in registrations(names):
+        matchers = [matcher or EVERY for event, matcher in installed if event == wanted.event]
+        present = {part for matcher in matchers for part in matcher.split("|")}
+        absent = [part for part in (wanted.matcher or EVERY).split("|") if part not in present]
+        if absent and EVERY not in present:
+            missed.append(wanted.event if absent == [EVERY] else f"{wanted.event} ({', '.join(absent)})")
+    return missed
 
 
 def hook_argv(names: Collection[str] = NAMES) -> list[str]:

@@ -1,31 +1,44 @@
-"""`cachefixctl hook`: which hooks hear which event."""
+"""`cachefixctl hook`: which hooks run on which event."""
 
 from __future__ import annotations
-
-import sys
 
 from cachefixctl.hooks import NAMES, fastjson, process
 from cachefixctl.hooks.event import Event
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Collection
+    from collections.abc import Callable, Collection
 
     from cachefixctl.hooks.fastjson import Json
 
-# Hook, module and function, in order. They are named, not imported, so an event loads only what it runs.
-STEPS = {
-    "SessionStart": (
-        ("handoff", "handoff", "enrol"),
-        ("handoff", "loading", "claim"),
-        ("canary", "canary", "install"),
-        ("handoff", "loading", "present"),  # after the canary, to fill the room that is left
-        ("expiry", "expiry", "on_resume"),
-    ),
-    "UserPromptSubmit": (("guard", "guard", "on_prompt"), ("expiry", "expiry", "on_prompt")),
-    "PostToolUse": (("guard", "guard", "on_tool"), ("read-recovery", "read_recovery", "on_tool")),
-    "Stop": (("handoff", "handoff", "on_stop"),),
-}
+
+def steps(event_name: str) -> list[tuple[str, Callable[[Event], None]]]:
+    """An event's steps in order, each with the hook that it belongs to. Only their modules are imported."""
+    match event_name:
+        case "SessionStart":
+            from cachefixctl.hooks import canary, expiry
+            from cachefixctl.hooks.handoff import load, write
+
+            return [
+                ("handoff", write.register_session),
+                ("handoff", load.claim),
+                ("canary", canary.give_rule),
+                ("handoff", load.present),  # after the canary, to fill the room that is left
+                ("expiry", expiry.on_start),
+            ]
+        case "UserPromptSubmit":
+            from cachefixctl.hooks import expiry, guard
+
+            return [("guard", guard.on_prompt), ("expiry", expiry.on_prompt)]
+        case "PostToolUse":
+            from cachefixctl.hooks import guard, read_recovery
+
+            return [("guard", guard.on_tool), ("read-recovery", read_recovery.on_tool)]
+        case "Stop":
+            from cachefixctl.hooks.handoff import write
+
+            return [("handoff", write.save_from_reply), ("handoff", write.request_if_due)]
+    return []
 
 
 def answer(fields: Json, hooks: Collection[str], faults: list[str]) -> bytes:
@@ -33,25 +46,21 @@ def answer(fields: Json, hooks: Collection[str], faults: list[str]) -> bytes:
     event = Event(fields, hooks, faults)
     if not event.name:
         raise ValueError("expected one of Claude Code's hook events, as JSON, on standard input")
-    for hook, module, function in STEPS.get(event.name, ()):
-        if hook in hooks:
-            try:
-                __import__(name := f"{__package__}.{module}")
-                getattr(sys.modules[name], function)(event)
-            except Exception as error:
-                faults.append(process.describe(error))
+    due = [step for hook, step in steps(event.name) if hook in hooks]
     if event.name == "SessionStart":
-        _sweep(event)
+        due.append(_forget_idle_sessions)
+    for step in due:
+        try:
+            step(event)
+        except Exception as error:  # one step's failure must not stop the others
+            faults.append(process.describe(error))
     return fastjson.dump(reply) if (reply := event.answer()) else b""
 
 
-def _sweep(event: Event) -> None:
+def _forget_idle_sessions(event: Event) -> None:
     from cachefixctl.hooks import state
 
-    try:
-        state.sweep(max(event.options.keep_days * state.DAY, event.options.handoff_hours * 3600))
-    except OSError as error:
-        event.faults.append(process.describe(error))
+    state.sweep(max(event.options.keep_days * state.DAY, event.options.handoff_hours * 3600))
 
 
 def run(hooks: Collection[str]) -> None:
@@ -60,4 +69,4 @@ def run(hooks: Collection[str]) -> None:
 
 def main(hooks: Collection[str]) -> None:
     run(hooks)
-    process.leave()
+    process.exit_now()

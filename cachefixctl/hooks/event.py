@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from cachefixctl.hooks import fastjson, files
+from cachefixctl.hooks import FRESH_SOURCES, fastjson, files, transcript
 from cachefixctl.hooks.options import Options
 
 TYPE_CHECKING = False
@@ -13,9 +13,19 @@ if TYPE_CHECKING:
 
     from cachefixctl.hooks.fastjson import Json
 
-# The client swaps longer context for a short preview. It counts UTF-16 units.
+# The client replaces a hook's text with a short preview when it is longer than this, in UTF-16 units.
 CONTEXT_CAP = 10_000
 SEPARATOR = "\n\n"
+
+
+class ClaimedHandoff:
+    """A handoff that this starting session has taken, and that no other will get."""
+
+    def __init__(self, path: str, age: float, text: str, transcript: str) -> None:
+        self.path = path
+        self.age = age
+        self.text = text
+        self.transcript = transcript  # of the session that wrote it
 
 
 class Event:
@@ -27,19 +37,23 @@ class Event:
         self.source = fastjson.string(fields, "source")
         self.session = fastjson.string(fields, "session_id")
         self.transcript = fastjson.string(fields, "transcript_path")
+        if self.source not in FRESH_SOURCES:  # a fresh session has no transcript to find yet
+            self.transcript = transcript.locate(self.transcript)
         self.in_subagent = bool(fields.get("agent_id"))
-        self.hands_off = "handoff" in hooks and self.options.handoff_hours > 0
+        self.handoffs_on = "handoff" in hooks and self.options.handoff_hours > 0
+
+        self._last_call: transcript.Call | None = None
 
         self.generation = 1
-        self.loaded: tuple[dict[str, object], str] | None = None
-        """What is known about the handoff that this start claimed, and its text."""
+        self.claimed: ClaimedHandoff | None = None
+        self.saved_handoff = False
         self.for_model: list[str] = []
         self.for_user: list[str] = []
-        self.hold_reason = ""
+        self.block_reason = ""
 
     @property
     def project(self) -> str:
-        # The event's cwd follows the model's `cd`.
+        # The event's cwd is only a fallback, because it changes when the model runs `cd`.
         return os.path.realpath(os.environ.get("CLAUDE_PROJECT_DIR") or fastjson.string(self.fields, "cwd"))
 
     @property
@@ -47,10 +61,21 @@ class Event:
         return os.path.join(self.project, ".claude", files.handoff_name(self.session))
 
     @property
+    def handoff_tag(self) -> str:
+        """The name of the tags between which the model puts this session's handoff in a reply."""
+        return files.handoff_name(self.session).removesuffix(".md")
+
+    @property
     def can_hand_off(self) -> bool:
-        """Through a link that came with the project, the model could be made to overwrite any file."""
+        """False under a symbolic link: one that came with the project could point at any file."""
         path = self.handoff_path
-        return self.hands_off and not os.path.islink(path) and not os.path.islink(os.path.dirname(path))
+        return self.handoffs_on and not os.path.islink(path) and not os.path.islink(os.path.dirname(path))
+
+    def last_call(self) -> transcript.Call | None:
+        """The main thread's latest call. The transcript is read once, however many steps ask."""
+        if self._last_call is None:
+            self._last_call = transcript.last_call(self.transcript)
+        return self._last_call
 
     def say(self, phrase: str, **values: object) -> str:
         from cachefixctl.hooks.messages import say
@@ -59,8 +84,8 @@ class Event:
 
     def answer(self) -> Json:
         answer: Json = {}
-        if self.hold_reason:
-            answer |= {"decision": "block", "reason": self.hold_reason}
+        if self.block_reason:
+            answer |= {"decision": "block", "reason": self.block_reason}
         if self.for_model:
             context = SEPARATOR.join(self.for_model)
             answer["hookSpecificOutput"] = {"hookEventName": self.name, "additionalContext": context}

@@ -1,32 +1,33 @@
-"""The expiry notice: the user, never the model, hears what it costs to return to a cold conversation."""
+"""The expiry notice: tells the user, never the model, what it costs to return to an expired cache."""
 
 from __future__ import annotations
 
 import os
 import time
 
-from cachefixctl.hooks import fastjson, state, transcript
+from cachefixctl.hooks import CONTINUED_SOURCES, fastjson, state, transcript
+from cachefixd.api.ttl import TTL_SECONDS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from cachefixctl.hooks.event import Event
 
-LARGE_TOKENS = 100_000  # below this a rebuild costs cents, and every coffee break would bring a notice
+LARGE_TOKENS = 100_000  # below this a miss costs cents, and every coffee break would bring a notice
 
 
-def on_resume(event: Event) -> None:
-    if event.source == "resume":
-        _notice(event, "expired_resume")
+def on_start(event: Event) -> None:
+    if event.source in CONTINUED_SOURCES:
+        _notify(event, at_start=True)
 
 
 def on_prompt(event: Event) -> None:
     if not event.in_subagent:
-        _notice(event, "expired_prompt")
+        _notify(event, at_start=False)
 
 
-def _notice(event: Event, phrase: str) -> None:
-    """A current client supplies its own verdict and figures on resume; otherwise the transcript decides."""
-    call = transcript.last_call(event.transcript)
+def _notify(event: Event, *, at_start: bool) -> None:
+    """At a start, a recent client sends its own verdict and figures. Otherwise the transcript decides."""
+    call = event.last_call()
     context = int(fastjson.number(event.fields, "context_tokens")) or (call.context if call else 0)
     if context < min(LARGE_TOKENS, event.options.context_limit):
         return
@@ -34,38 +35,40 @@ def _notice(event: Event, phrase: str) -> None:
     idle = fastjson.number(event.fields, "seconds_since_last_response") or (
         called_at and time.time() - called_at
     )
-    tier = transcript.cache_tier(event.transcript)
-    if not event.fields.get("prompt_cache_likely_expired", idle > transcript.TTL_SECONDS[tier]):
+    ttl = (call and call.ttl) or transcript.latest_ttl(event.transcript)
+    if not event.fields.get("prompt_cache_likely_expired", idle > TTL_SECONDS[ttl]):
         return
-    pause = call.timestamp if call else ""
-    if pause and event.source != "resume" and state.read(event.session)["expiry_told"] == pause:
+    if not at_start and fastjson.epoch(state.read(event.session)["expiry_told"]) >= called_at:
         return
 
     from cachefixctl.hooks import costs
     from cachefixctl.term.figures import span
 
-    price = fastjson.number(event.fields, "estimated_cache_write_usd") or None
-    if price is None and call and (rates := costs.rates(event, call)):
-        price = context * (rates.cache_write_1h if tier == "1h" else rates.cache_write_5m) / 1e6
-    event.for_user.append(event.say(phrase, idle=span(idle), rebuild=costs.describe(event, context, price)))
-    if event.hands_off:
-        event.for_user.append(_handoff_news(event))
-    if _will_be_shown(event):
-        with state.Editing(event.session) as record:
-            record["expiry_told"] = pause
+    dollars = fastjson.number(event.fields, "estimated_cache_write_usd") or None
+    if dollars is None and call and (rate := costs.rate(event, call, ttl)) is not None:
+        dollars = context * rate
+    phrase = "expired_at_start" if at_start else "expired_at_prompt"
+    event.for_user.append(event.say(phrase, idle=span(idle), amount=costs.describe(event, context, dollars)))
+    if event.handoffs_on:
+        event.for_user.append(_handoff_advice(event))
+    if not at_start or _is_shown_at_start(event):
+        # A fork has no transcript yet. Any time after the last call serves to mark this pause as told.
+        told = call.timestamp if call else time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        state.update(event.session, {"expiry_told": told})
 
 
-def _will_be_shown(event: Event) -> bool:
-    """On resume, only a current client in a terminal is sure to show it. Others hear at the next prompt."""
+def _is_shown_at_start(event: Event) -> bool:
+    """Only a recent client in a terminal is sure to show it. Others get it again with the next prompt."""
     in_terminal = os.environ.get("CLAUDE_CODE_ENTRYPOINT", "cli") == "cli"
-    return event.source != "resume" or (in_terminal and "prompt_cache_likely_expired" in event.fields)
+    return in_terminal and "prompt_cache_likely_expired" in event.fields
 
 
-def _handoff_news(event: Event) -> str:
-    from cachefixctl.hooks import shelf, window_id
+def _handoff_advice(event: Event) -> str:
+    from cachefixctl.hooks import window_id
+    from cachefixctl.hooks.handoff import store
     from cachefixctl.term.figures import span
 
-    for handoff in shelf.newest_first(event.project):
-        if handoff.obstacle(window_id.current(), clearing=True, hours=event.options.handoff_hours) is None:
+    for handoff in store.newest_first(event.project):
+        if not handoff.reason_to_skip(window_id.current(), clearing=True, hours=event.options.handoff_hours):
             return event.say("handoff_waiting", path=handoff.path, age=span(handoff.age))
     return event.say("no_handoff")

@@ -1,8 +1,10 @@
-"""JSON and dates straight from CPython's C modules, whose Python fronts take longer to import than we run."""
+"""JSON and dates without importing `json` and `datetime`, which would double the time that a hook takes.
+
+The shortcut is to call CPython's private C modules. They may change in any release, so whenever one fails,
+for whatever reason, the public module does the work.
+"""
 
 from __future__ import annotations
-
-import _json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -11,7 +13,9 @@ if TYPE_CHECKING:
     Json = dict[str, Any]
 
 
-class _Grammar:
+class _ScannerOptions:
+    """The attributes that the C scanner reads from a `json.JSONDecoder`."""
+
     strict = True
     array_hook = object_hook = object_pairs_hook = None
     parse_int = int
@@ -22,23 +26,41 @@ def load_object(data: bytes) -> Json:
     """Raises ValueError for anything but a JSON object."""
     text = data.decode(errors="replace").removeprefix("\ufeff").strip()
     try:
-        value, end = _json.make_scanner(_Grammar)(text, 0)  # type: ignore[arg-type]
-    except (StopIteration, SystemError, ValueError, RecursionError):
-        # SystemError is how Python 3.11 reports bad syntax while `json` is not imported.
+        value, end = _scan(text)
+    except (ValueError, RecursionError):
         raise ValueError("not valid JSON") from None
     if end != len(text) or not isinstance(value, dict):
         raise ValueError("not one JSON object")
     return value
 
 
+def _scan(text: str) -> tuple[object, int]:
+    """The first value in `text`, and where it ends."""
+    try:
+        import _json
+
+        return _json.make_scanner(_ScannerOptions)(text, 0)  # type: ignore[arg-type]
+    except Exception:
+        import json
+
+        return json.JSONDecoder().raw_decode(text)
+
+
 def dump(value: Json) -> bytes:
-    quote = _json.encode_basestring_ascii
-    encode = _json.make_encoder(None, str, quote, None, ":", ",", False, False, True)
-    return "".join(encode(value, 0)).encode()
+    try:
+        import _json
+
+        quote = _json.encode_basestring_ascii
+        encode = _json.make_encoder(None, str, quote, None, ":", ",", False, False, True)
+        return "".join(encode(value, 0)).encode()
+    except Exception:
+        import json
+
+        return json.dumps(value, default=str, separators=(",", ":")).encode()
 
 
 def dig(value: object, *keys: str) -> Any:
-    """What lies at a path of keys, or None."""
+    """The value at a path of keys, or None."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
@@ -56,9 +78,11 @@ def string(value: object, *keys: str) -> str:
 
 
 def epoch(timestamp: str) -> float:
-    """0 for anything but an ISO 8601 time."""
-    from _datetime import datetime  # type: ignore[import-not-found]
-
+    """Epoch seconds; 0 for anything but an ISO 8601 time."""
+    try:
+        from _datetime import datetime  # type: ignore[import-not-found]
+    except ImportError:
+        from datetime import datetime
     try:
         return float(datetime.fromisoformat(timestamp).timestamp())
     except (ValueError, OverflowError):

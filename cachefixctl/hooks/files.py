@@ -1,9 +1,21 @@
-"""Reading files that something else may have put in our way."""
+"""The hooks' access to files. Any path may turn out to be missing, damaged, or not a regular file."""
 
 from __future__ import annotations
 
 import os
 import stat
+
+from cachefixctl.hooks import fastjson
+from cachefixd.base import folders
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from cachefixctl.hooks.fastjson import Json
+
+
+def own_path(name: str) -> str:
+    """A path inside the hooks' part of the state folder."""
+    return f"{folders.state_dir()}/hooks/{name}"
 
 
 def is_plain_name(name: str) -> bool:
@@ -27,3 +39,30 @@ def open_regular(path: str, flags: int) -> int:
 def read(path: str) -> bytes:
     with open(path, "rb", opener=open_regular) as file:
         return file.read()
+
+
+def read_json(path: str) -> Json:
+    """Empty for a file that is missing or damaged."""
+    try:
+        return fastjson.load_object(read(path))
+    except (OSError, ValueError):
+        return {}
+
+
+def write_cache(name: str, value: Json) -> None:
+    """A cache only saves time, so a failure to write it is ignored."""
+    from contextlib import suppress
+
+    from cachefixd.base.files import write_atomically
+
+    with suppress(OSError):
+        write_atomically(own_path(name), fastjson.dump(value))
+
+
+def stamp(path: str) -> list[int]:
+    """Numbers that change whenever the file does. Empty if there is no such file."""
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]

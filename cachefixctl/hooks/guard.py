@@ -9,9 +9,10 @@ from cachefixctl.hooks import state, transcript
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from cachefixctl.hooks.event import Event
+    from cachefixctl.hooks.fastjson import Json
     from cachefixctl.hooks.transcript import Call
 
-REPEAT_TOKENS = 50_000
+REPEAT_TOKENS = 50_000  # within a turn, the warning is repeated when the context has changed by this much
 
 
 def on_prompt(event: Event) -> None:
@@ -19,47 +20,40 @@ def on_prompt(event: Event) -> None:
         return
     from cachefixctl.hooks import window_id
 
-    call = transcript.last_call(event.transcript)
-    context = call.context if call else 0
-    above = context > event.options.context_limit
-    if call and above:
+    call = event.last_call()
+    changes: Json = {**window_id.session_location(event.project, event.transcript)}
+    if call and call.context > event.options.context_limit:
         _warn(event, call, "prompt")
-    with state.Editing(event.session) as record:
-        record |= window_id.whereabouts(event.project, event.transcript)
-        record["peak"] = max(record["peak"], context)
-        record["turns_above_limit"] += above
-        if not above:
-            record["warned_at_tokens"] = 0
+    else:
+        changes["warned_at_tokens"] = 0
+    state.update(event.session, changes)
 
 
 def on_tool(event: Event) -> None:
-    # A subagent's event names the main transcript, whose size is not its concern.
-    call = None if event.in_subagent else transcript.last_call(event.transcript)
+    # A subagent's event names the main transcript, which says nothing of the subagent's own size.
+    call = None if event.in_subagent else event.last_call()
     if call is None:
         return
     if call.context <= event.options.context_limit:
-        if state.read(event.session)["warned_at_tokens"]:
-            with state.Editing(event.session) as record:
-                record["warned_at_tokens"] = 0
+        state.update(event.session, {"warned_at_tokens": 0})
         return
-    due = True  # so that broken state does not silence the warning
+    due = True  # so that a damaged record does not silence the warning
     try:
-        due = _take_turn_to_warn(event, call.context)
+        due = _claim_warning(event, call.context)
     finally:
         if due:
             _warn(event, call, "midturn")
 
 
-def _take_turn_to_warn(event: Event, context: int) -> bool:
-    """Under the lock, since parallel tool calls run their hooks at once."""
-    hard = event.options.context_hard_limit
+def _claim_warning(event: Event, context: int) -> bool:
+    """Whether this process gives the warning. Parallel tool calls run their hooks at the same time."""
+    hard_limit = event.options.context_hard_limit
     with state.Editing(event.session) as record:
         last = record["warned_at_tokens"]
-        if last and abs(context - last) < REPEAT_TOKENS and not last < hard <= context:
+        if last and abs(context - last) < REPEAT_TOKENS and not last < hard_limit <= context:
             return False
         record["warned_at_tokens"] = context
-        record["peak"] = max(record["peak"], context)
-        if context >= hard:
+        if context >= hard_limit:
             record["halted_ns"] = time.time_ns()
     return True
 
@@ -71,10 +65,10 @@ def _warn(event: Event, call: Call, moment: str) -> None:
     options = event.options
     hard = call.context >= options.context_hard_limit
     limit = options.context_hard_limit if hard else options.context_limit
-    rates = costs.rates(event, call)
+    rate = costs.rate(event, call, "read")
 
     def amount(count: int) -> str:
-        return costs.describe(event, count, count * rates.cache_read / 1e6 if rates else None)
+        return costs.describe(event, count, None if rate is None else count * rate)
 
     sentences = [event.say("over_limit", limit=tokens(limit), now=amount(call.context))]
     first = transcript.first_call(event.transcript)
@@ -85,6 +79,6 @@ def _warn(event: Event, call: Call, moment: str) -> None:
         sentences.append(event.say("against_unknown"))
     sentences.append(event.say(f"{moment}_{'hard' if hard else 'soft'}"))
     if hard and event.can_hand_off:
-        sentences.append(event.say("write_handoff", path=event.handoff_path))
+        sentences.append(event.say("write_handoff", tag=event.handoff_tag))
     sentences.append(event.say("ask_for_clear"))
     event.for_model.append(" ".join(sentences))

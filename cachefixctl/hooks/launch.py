@@ -3,13 +3,13 @@
 import gc
 import sys
 
-gc.disable()  # the process is gone before a collection could pay
+gc.disable()  # the process ends too soon for garbage collection to be worth its time
 
 if sys.argv[1:2] == ["hook"]:
     from cachefixctl.hooks import dispatch
 
     dispatch.main(sys.argv[2:])
 elif sys.argv[1:2] == ["statusline"]:
-    from cachefixctl.hooks import statusline
+    from cachefixctl.hooks.statusline import render
 
-    statusline.main()
+    render.main()

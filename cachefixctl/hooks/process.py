@@ -35,8 +35,8 @@ def respond(name: str, answer: Callable[[Json, list[str]], bytes]) -> None:
         )
 
 
-def leave() -> None:
-    """Exit without tearing the interpreter down, which is a tenth of a run."""
+def exit_now() -> None:
+    """Exit without tearing the interpreter down, which would add a tenth to the time."""
     os._exit(0)
 
 

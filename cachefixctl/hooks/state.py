@@ -6,11 +6,11 @@ import os
 import time
 
 from cachefixctl.hooks import fastjson, files
-from cachefixd.base import folders
-from cachefixd.base.files import make_private_folder, write_atomically
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Mapping
+
     from cachefixctl.hooks.fastjson import Json
 
 VERSION = 1
@@ -21,22 +21,19 @@ _BLANK = {
     "version": VERSION,
     "project": "",
     "transcript": "",
-    "route": "",
-    "lineage": "",
-    "process_birth": "",
-    "generation": 1,
-    "peak": 0,
-    "turns_above_limit": 0,
-    "warned_at_tokens": 0,
-    "halted_ns": 0,
+    "lineage": "",  # the window that it runs in; see `window_id`
+    "process_birth": "",  # the start time of that window's process
+    "generation": 1,  # plus the number of handoffs that led to this session
+    "warned_at_tokens": 0,  # the context at the guard's last warning within a turn
+    "halted_ns": 0,  # when the guard last told the model to stop
     "handoff_asked": False,
-    "handoff_loaded_ns": 0,
-    "expiry_told": "",
+    "handoff_loaded_ns": 0,  # the modification time that its handoff had when it was loaded
+    "expiry_told": "",  # the expiry notice has been given for calls up to this time
 }
 
 
 def folder() -> str:
-    return f"{folders.state_dir()}/hooks/sessions"
+    return files.own_path("sessions")
 
 
 def _path(session: str, suffix: str) -> str:
@@ -50,7 +47,7 @@ def read(session: str) -> Json:
     path = _path(session, "json")
     try:
         saved = fastjson.load_object(files.read(path))
-        record = _BLANK | saved
+        record = {key: saved.get(key, blank) for key, blank in _BLANK.items()}
         if saved.get("version") != VERSION or any(
             type(record[key]) is not type(_BLANK[key]) for key in _BLANK
         ):
@@ -62,44 +59,50 @@ def read(session: str) -> Json:
     return record
 
 
+def update(session: str, changes: Mapping[str, object]) -> Json:
+    """Set fields, and return the record. Most calls change nothing, and those take no lock."""
+    record = read(session)
+    if any(record[key] != value for key, value in changes.items()):
+        with Editing(session) as record:
+            record.update(changes)
+    elif os.path.exists(path := _path(session, "json")):
+        os.utime(path)  # so that `sweep` sees that the session is in use
+    return record
+
+
 class Editing:
-    """A session's record, locked, and saved on leaving. The kernel frees the lock of a process that dies."""
+    """A `with` block that locks a session's record, and saves it at the end."""
 
     def __init__(self, session: str) -> None:
+        from cachefixd.base.locks import FileLock
+
         self._session = session
+        self._lock = FileLock(_path(session, "lock"), LOCK_WAIT_SECONDS)
 
     def __enter__(self) -> Json:
-        path = _path(self._session, "lock")
+        from cachefixd.base.files import make_private_folder
+
         make_private_folder(folder())
-        self._lock = files.open_regular(path, os.O_RDWR | os.O_CREAT)
         try:
-            _acquire(self._lock, path)
+            self._lock.__enter__()
+        except TimeoutError:
+            raise TimeoutError(f"another process still holds {_path(self._session, 'lock')}") from None
+        try:
             self._before = read(self._session)
         except BaseException:
-            os.close(self._lock)
+            self._lock.__exit__()
             raise
         self._record = dict(self._before)
         return self._record
 
     def __exit__(self, failure: object, *_: object) -> None:
+        from cachefixd.base.files import write_atomically
+
         try:
             if failure is None and self._record != self._before:
                 write_atomically(_path(self._session, "json"), fastjson.dump(self._record))
         finally:
-            os.close(self._lock)
-
-
-def _acquire(descriptor: int, path: str) -> None:
-    import fcntl
-
-    deadline = time.monotonic() + LOCK_WAIT_SECONDS
-    while True:
-        try:
-            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            if time.monotonic() > deadline:
-                raise TimeoutError(f"another process still holds {path}") from None
-            time.sleep(0.005)
+            self._lock.__exit__()
 
 
 def sessions() -> list[str]:
@@ -111,10 +114,12 @@ def sessions() -> list[str]:
 
 def sweep(keep_seconds: float) -> None:
     """Forget idle sessions, at most once a day."""
-    marker, now = f"{folders.state_dir()}/hooks/swept", time.time()
+    marker, now = files.own_path("swept"), time.time()
     if not os.path.isdir(folder()) or (os.path.exists(marker) and abs(now - os.path.getmtime(marker)) < DAY):
         return
     from contextlib import suppress
+
+    from cachefixd.base.files import write_atomically
 
     write_atomically(marker, b"")
     for name in os.listdir(folder()):

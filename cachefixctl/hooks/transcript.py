@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from cachefixctl.hooks import fastjson, files
+from cachefixd.api import counts
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,32 +14,39 @@ if TYPE_CHECKING:
     from cachefixctl.hooks.fastjson import Json
 
 CHUNK = LONG_LINE = 64 * 1024
-REACH = 256 * 1024 * 1024  # a file with no call in this much is given up well within the timeout
-FIRST_CALL_REACH = 4 * 1024 * 1024
-TIER_REACH_CALLS = 50  # some gateways never report a write
-TTL_SECONDS = {"5m": 300, "1h": 3600}
+MAX_SEARCH_BYTES = 256 * 1024 * 1024  # so that a file without calls is given up well within the timeout
+FIRST_CALL_SEARCH_BYTES = 4 * 1024 * 1024
+TTL_SEARCH_CALLS = 50  # some gateways never report a write
 
 
 class Call:
     def __init__(self, row: Json) -> None:
         usage = fastjson.dig(row, "message", "usage")
-        # An advisor turn sums several passes at the top level; the last ordinary one is the context.
-        iterations = fastjson.dig(usage, "iterations")
-        listed = iterations if isinstance(iterations, list) else []
-        passes = [context_of(each) for each in listed if fastjson.dig(each, "type") == "message"]
-        self.context = (passes[-1] if passes else 0) or context_of(usage)
-        self.model = fastjson.string(row, "message", "model")
+        self.context = counts.prompt_size(usage)
+        self.ttl = counts.lifetime(usage)
+        self.model = counts.served_model(usage) or fastjson.string(row, "message", "model")
         self.timestamp = fastjson.string(row, "timestamp")
         self.speed = fastjson.string(usage, "speed")
         self.region = fastjson.string(usage, "inference_geo")
-        hour = fastjson.number(usage, "cache_creation", "ephemeral_1h_input_tokens")
-        written = fastjson.number(usage, "cache_creation_input_tokens")
-        self.tier = "1h" if hour and hour * 2 >= written else "5m" if written else ""
+        version = fastjson.string(row, "version").partition("-")[0]
+        self.client_version = tuple(int(part) for part in version.split(".") if part.isdecimal())
 
 
-def context_of(usage: object) -> int:
-    counters = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
-    return int(sum(fastjson.number(usage, counter) for counter in counters))
+def locate(path: str) -> str:
+    """The real path of the transcript that the client says is at `path`.
+
+    In a git worktree the client can name the worktree's folder under `projects`, while it goes on writing in
+    that of the folder where the session began. The file's name is the session's id, so it is found by that.
+    """
+    folder, name = os.path.split(path)
+    projects = os.path.dirname(folder)
+    if os.path.basename(projects) != "projects" or os.path.exists(path):
+        return path
+    try:
+        candidates = (f"{projects}/{project}/{name}" for project in os.listdir(projects))
+        return max(filter(os.path.isfile, candidates), key=os.path.getmtime, default=path)
+    except OSError:
+        return path
 
 
 def last_call(path: str) -> Call | None:
@@ -46,16 +54,20 @@ def last_call(path: str) -> Call | None:
     return next(_calls_backwards(path), None)
 
 
-def cache_tier(path: str) -> str:
+def latest_ttl(path: str) -> str:
     """The lifetime that the latest write asked for; a call that only reads does not show one."""
-    recent = zip(range(TIER_REACH_CALLS), _calls_backwards(path), strict=False)
-    return next((call.tier for _, call in recent if call.tier), "5m")
+    recent = zip(range(TTL_SEARCH_CALLS), _calls_backwards(path), strict=False)
+    return next((call.ttl for _, call in recent if call.ttl), "5m")
 
 
 def first_call(path: str) -> Call | None:
+    left = FIRST_CALL_SEARCH_BYTES
     with open(path, "rb", opener=files.open_regular) as file:
-        lines = file.read(FIRST_CALL_REACH).split(b"\n")
-    return next(filter(None, (_call(_row(line)) for line in lines)), None)
+        while line := file.readline(left):
+            if call := _call(_row(line)):
+                return call
+            left -= len(line)
+    return None
 
 
 def _calls_backwards(path: str) -> Iterator[Call]:
@@ -65,7 +77,7 @@ def _calls_backwards(path: str) -> Iterator[Call]:
         return
     try:
         for start, end in _spans_backwards(descriptor):
-            # Megabytes of tool results or images need not be read a second time.
+            # A long line from the user holds tool results or images, never a call, so it is not parsed.
             if end - start > LONG_LINE and b'"message":{"role":"user"' in os.pread(descriptor, 512, start):
                 continue
             row = _row(os.pread(descriptor, end - start, start))
@@ -80,7 +92,7 @@ def _calls_backwards(path: str) -> Iterator[Call]:
 def _spans_backwards(descriptor: int) -> Iterator[tuple[int, int]]:
     """Where each line starts and ends, last line first."""
     size = line_end = os.fstat(descriptor).st_size
-    for end in range(size, max(0, size - REACH), -CHUNK):
+    for end in range(size, max(0, size - MAX_SEARCH_BYTES), -CHUNK):
         start = max(0, end - CHUNK)
         chunk = os.pread(descriptor, end - start, start)
         cut = len(chunk)

@@ -27,14 +27,14 @@ Table = dict[str, list[list[float]]]
 
 
 @functools.cache
-def load() -> Table:
-    """The table. Raises OSError if the library cannot be read."""
+def load() -> tuple[Table, float]:
+    """The table, and the time of the next announced change. Raises OSError if the library cannot be read."""
     source = [FORMAT, *_installed_version()]
     path = platformdirs.user_cache_path(APP) / "prices.json"
     with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
         kept = json.loads(path.read_bytes())
         if kept["source"] == source and time.time() < kept["until"]:
-            return _checked(kept["models"])
+            return _checked(kept["models"]), kept["until"]
 
     import subprocess
 
@@ -47,15 +47,20 @@ def load() -> Table:
     fresh = json.loads(child.stdout)
     with suppress(OSError):
         write_atomically(path, json.dumps(fresh | {"source": source}).encode())
-    return _checked(fresh["models"])
+    return _checked(fresh["models"]), fresh["until"]
+
+
+def library_file() -> str:
+    """A file that is replaced when the library is upgraded."""
+    spec = find_spec("genai_prices")
+    if not spec or not spec.origin:
+        raise OSError("genai-prices is not installed")
+    return spec.origin
 
 
 def _installed_version() -> list[str]:
     """The name of the library's `.dist-info` folder. `importlib.metadata` takes longer than all the rest."""
-    spec = find_spec("genai_prices")
-    if not spec or not spec.origin:
-        raise OSError("genai-prices is not installed")
-    beside = os.listdir(os.path.dirname(os.path.dirname(spec.origin)))
+    beside = os.listdir(os.path.dirname(os.path.dirname(library_file())))
     return sorted(name for name in beside if name.startswith("genai_prices-"))
 
 

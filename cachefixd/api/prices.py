@@ -79,9 +79,9 @@ class Prices:
     def __init__(self, overrides: "Mapping[str, PriceSettings] | None" = None) -> None:
         self.fault: str | None = None
         try:
-            table = price_table.load()
+            table, self.valid_until = price_table.load()
         except OSError as error:
-            table, self.fault = {}, f"no list prices: {error}"
+            table, self.valid_until, self.fault = {}, 0, f"no list prices: {error}"
         self._by_name: dict[str, _Tiers] = {
             model_name(model): [(row[0], Rates(*row[1:])) for row in rows] for model, rows in table.items()
         }
@@ -92,14 +92,15 @@ class Prices:
         self._by_name |= {
             model_name(key): tiers for key, tiers in self._own.items() if key.startswith("claude-")
         }
-        self._tiers = functools.lru_cache(256)(self._find_tiers)
+        # For a model, speed and region: the prompt sizes above which each set of rates applies.
+        self.tiers = functools.lru_cache(256)(self._find_tiers)
 
     def rates(
         self, model: str | None, context: int = 0, speed: str | None = None, inference_geo: str | None = None
     ) -> Rates | None:
         """The rates for a prompt of `context` tokens, or None for a model that has no known price."""
         found = None
-        for start, rates in self._tiers(model or "", speed, inference_geo):
+        for start, rates in self.tiers(model or "", speed, inference_geo):
             if found is None or context > start:
                 found = rates
         return found

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from cachefixd.base.defaults import switch as switch
+
 
 class Variable(NamedTuple):
     name: str  # one that ends in "_" takes a number after it, and the values form a list
@@ -23,13 +25,6 @@ class Variable(NamedTuple):
             return [self.name] if environ.get(self.name) else []
         numbered = [name for name in environ if re.fullmatch(f"{self.name}[0-9]+", name) and environ[name]]
         return sorted(numbered, key=lambda name: int(name.removeprefix(self.name)))
-
-
-def switch(text: str) -> bool:
-    word = text.strip().lower()
-    if word not in ("1", "true", "on", "yes", "0", "false", "off", "no"):
-        raise ValueError
-    return word in ("1", "true", "on", "yes")
 
 
 def opposite(text: str) -> bool:

@@ -6,11 +6,12 @@ import msgspec
 from msgspec import Meta
 
 from cachefixd.api.hosts import ANTHROPIC_URL
+from cachefixd.base import defaults
 
 
 class ProxySettings(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
-    bind: Annotated[str, Meta(description="The address to listen on")] = "127.0.0.1"
-    port: Annotated[int, Meta(ge=0, le=65535, description="The port to listen on")] = 9801
+    bind: Annotated[str, Meta(description="The address to listen on")] = defaults.BIND
+    port: Annotated[int, Meta(ge=0, le=65535, description="The port to listen on")] = defaults.PORT
     allowed_hosts: Annotated[
         tuple[str, ...], Meta(description="Host names by which clients may reach the daemon, beyond loopback")
     ] = ()

@@ -1,10 +1,7 @@
 """Changing the settings file, keeping its comments and layout."""
 
 import difflib
-import fcntl
-import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +10,8 @@ from tomlkit.exceptions import TOMLKitError
 
 from cachefixd.base import paths
 from cachefixd.base.errors import UserError
-from cachefixd.base.files import write_atomically
+from cachefixd.base.files import make_private_folder, write_atomically
+from cachefixd.base.locks import FileLock
 from cachefixd.settings.keys import Key
 from cachefixd.settings.load import parse, read_file
 from cachefixd.settings.model import Settings
@@ -34,7 +32,9 @@ def set_values(changes: Mapping[Key, object], *, dry_run: bool = False, check: C
         before = read_file()
         return _diff(path, before, _edited(before, changes, check))
     try:
-        with _one_editor(path.parent):
+        make_private_folder(path.parent)
+        # The lock is on the folder, because each edit replaces the file.
+        with FileLock(path.parent):
             before = read_file()
             after = _edited(before, changes, check)
             if after != before:
@@ -44,18 +44,6 @@ def set_values(changes: Mapping[Key, object], *, dry_run: bool = False, check: C
             f"Cannot write {path}: {error.strerror}. Check its folder, then try again."
         ) from error
     return _diff(path, before, after)
-
-
-@contextmanager
-def _one_editor(folder: Path) -> Iterator[None]:
-    """The lock is on the folder, because each edit replaces the file."""
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def _edited(text: str, changes: Mapping[Key, object], check: Check | None) -> str:

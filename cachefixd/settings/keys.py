@@ -19,7 +19,7 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to an error, or nothing when no choice comes close."""
     choices = list(choices)
     word = word.lower()
-    close = difflib.get_close_matches(word, choices, n=1) or [each for each in choices if word in each]
+    close = difflib.get_close_matches(word, choices, n=1) or [choice for choice in choices if word in choice]
     return f" Did you mean {close[0]}?" if close else ""
 
 
@@ -28,10 +28,15 @@ def _root() -> inspect.Type:
     return inspect.type_info(Settings)
 
 
+def without_metadata(kind: inspect.Type) -> inspect.Type:
+    """msgspec wraps a type that has a description."""
+    return kind.type if isinstance(kind, inspect.Metadata) else kind
+
+
 def _children(kind: inspect.Type) -> dict[str, inspect.Type]:
-    return (
-        {each.encode_name: each.type for each in kind.fields} if isinstance(kind, inspect.StructType) else {}
-    )
+    if not isinstance(kind, inspect.StructType):
+        return {}
+    return {field.encode_name: without_metadata(field.type) for field in kind.fields}
 
 
 def type_at(key: Key) -> inspect.Type:
@@ -43,10 +48,14 @@ def type_at(key: Key) -> inspect.Type:
         elif name in (children := _children(kind)):
             kind = children[name]
         else:
-            siblings = {each: ".".join((*key[:depth], each)) for each in children}
+            siblings = {child: ".".join((*key[:depth], child)) for child in children}
             near = difflib.get_close_matches(name.lower(), siblings, n=1)
-            # A right name in the wrong table is as common as a typing slip.
-            hint = f" Did you mean {siblings[near[0]]}?" if near else suggestion(f".{name}", _endings(name))
+            # A right name in the wrong table is as common as a typing mistake.
+            hint = (
+                f" Did you mean {siblings[near[0]]}?"
+                if near
+                else suggestion(f".{name}", _keys_with_part(name))
+            )
             raise UserError(
                 f"There is no setting {'.'.join(key[: depth + 1])}."
                 + (hint or " `cachefixctl config` lists them all.")
@@ -54,8 +63,8 @@ def type_at(key: Key) -> inspect.Type:
     return kind
 
 
-def _endings(name: str) -> list[str]:
-    return [each for each in every_key() if name.lower() in each.split(".")]
+def _keys_with_part(name: str) -> list[str]:
+    return [key for key in every_key() if name.lower() in key.split(".")]
 
 
 def every_key() -> list[str]:
@@ -80,7 +89,7 @@ def leaves(table: Mapping[str, Any], above: Key = ()) -> Iterator[tuple[Key, Any
 
 def switch_of(extension: str) -> Key:
     """The key that turns an extension on and off."""
-    names = [each.name for each in EXTENSIONS]
+    names = [known.name for known in EXTENSIONS]
     name = extension.lower().replace("_", "-")
     if name not in names:
         hint = suggestion(name, names) or " `cachefixctl extensions` lists them."

@@ -1,4 +1,4 @@
-"""The settings of a running daemon, which outlast a bad edit to the file."""
+"""The settings of a running daemon, which stay in force when the file is edited badly."""
 
 import logging
 import re
@@ -20,7 +20,7 @@ _log = logging.getLogger("cachefixd")
 
 class LiveSettings:
     def __init__(self, environ: Mapping[str, str]) -> None:
-        """Raises UserError when the file is bad and no earlier copy can safely stand in."""
+        """Raises UserError when the file is bad and the last good copy cannot safely be used."""
         self.environ = environ
         self.error: str | None = None  # why the file is not in force
         self._last_good = paths.state_dir() / "config.last-good.toml"
@@ -28,16 +28,16 @@ class LiveSettings:
         text = read_file()
         try:
             self.current = parse(text, environ)
-            if text != self._remembered():
+            if text != self._last_good_text():
                 plan_route(self.current.proxy)  # slow with TLS, so only for a file not yet known to work
         except UserError as error:
-            stand_in = self._stand_in_for(text)
-            if stand_in is None:
+            fallback = self._fallback_for(text)
+            if fallback is None:
                 raise
-            self.current = stand_in
+            self.current = fallback
             self._refuse(error)
         else:
-            self._remember(text)
+            self._save_last_good(text)
 
     def reload(self, apply: Callable[[Settings], None], *, keep_route: bool = False) -> None:
         """When the file is bad or `apply` refuses it, raises UserError and keeps the current settings."""
@@ -48,14 +48,14 @@ class LiveSettings:
             if keep_route:
                 settings = msgspec.structs.replace(settings, proxy=self.current.proxy)
             apply(settings)
-        except Exception as fault:  # a fault of ours in applying them must not end the daemon either
-            ours = UserError(f"The settings could not be applied ({type(fault).__name__}).")
-            error = fault if isinstance(fault, UserError) else ours
+        except Exception as fault:  # even a bug in applying them must not end the daemon
+            internal = UserError(f"The settings could not be applied ({type(fault).__name__}).")
+            error = fault if isinstance(fault, UserError) else internal
             self._refuse(error)
             raise UserError(f"{error} The daemon keeps its last good settings.") from fault
         self.current, self.error = settings, None
         if not keep_route:
-            self._remember(text)
+            self._save_last_good(text)
 
     def file_changed(self) -> bool:
         """Whether the file was saved since it was last read."""
@@ -65,30 +65,30 @@ class LiveSettings:
         self.error = str(error)
         _log.warning("Keeping the last good settings. %s", error)
 
-    def _stand_in_for(self, bad_text: str) -> Settings | None:
-        text = self._remembered()
+    def _fallback_for(self, bad_text: str) -> Settings | None:
+        text = self._last_good_text()
         # If the bad edit also moved the upstream, the old one would be sent the new one's key.
-        if text and _routes(text) == _routes(bad_text):
+        if text and _routing_lines(text) == _routing_lines(bad_text):
             with suppress(UserError):
                 return parse(text, self.environ)
         return None
 
-    def _remembered(self) -> str:
+    def _last_good_text(self) -> str:
         try:
             return self._last_good.read_bytes().decode()
         except (OSError, UnicodeDecodeError):
             return ""
 
-    def _remember(self, text: str) -> None:
+    def _save_last_good(self, text: str) -> None:
         with suppress(OSError):
             # A file that holds a password is not copied.
-            if not text or any(redacted(line) != line for line in _routes(text)):
+            if not text or any(redacted(line) != line for line in _routing_lines(text)):
                 self._last_good.unlink(missing_ok=True)
-            elif text != self._remembered():
+            elif text != self._last_good_text():
                 write_atomically(self._last_good, text.encode())
 
 
-def _routes(text: str) -> list[str]:
+def _routing_lines(text: str) -> list[str]:
     """Every line that may say where traffic goes, found without parsing."""
     return re.findall(r"(?im)^.*(?:://|upstream|_proxy).*$", text)
 

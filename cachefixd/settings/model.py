@@ -6,13 +6,12 @@ import msgspec
 from msgspec import Meta
 
 from cachefixd.api.price_settings import PriceSettings
+from cachefixd.base import defaults
 from cachefixd.extension_api.base import EnabledByDefault
 from cachefixd.extensions import EXTENSIONS
 from cachefixd.proxy.settings import ProxySettings
 
 Positive = Annotated[float, Meta(gt=0)]
-NonNegative = Annotated[float, Meta(ge=0)]
-Tokens = Annotated[int, Meta(gt=0)]
 
 
 class Table(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
@@ -20,20 +19,32 @@ class Table(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=Tru
 
 
 class StateSettings(Table, kw_only=True, frozen=True):
-    keep_days: Positive = 35
-    memory_mb: Positive = 32
+    keep_days: Annotated[
+        Positive, Meta(description="Days for which idle conversations and hook state are kept")
+    ] = defaults.KEEP_DAYS
+    memory_mb: Annotated[
+        Positive, Meta(description="Memory for recent requests, which saves reading their history again")
+    ] = 32
 
 
-class HookSettings(Table, kw_only=True, frozen=True):
-    """Checked and shown here, but read by the hooks themselves, whose defaults a test pins to these."""
+# The type that the file must have, for extension way in which the hooks parse a value.
+_HOOK_TYPES: dict[object, Any] = {
+    defaults.token_count: Annotated[int, Meta(gt=0)],
+    defaults.amount: Annotated[float, Meta(ge=0)],
+    defaults.switch: bool,
+    defaults.short_name: Annotated[str, Meta(max_length=defaults.MAX_NAME_LENGTH)],
+    defaults.language: Literal[defaults.LANGUAGES],
+}
 
-    context_limit: Tokens = 200_000
-    context_hard_limit: Tokens = 300_000
-    eviction_limit: Tokens = 200_000
-    handoff_hours: NonNegative = 72
-    canary: bool = True
-    canary_name: Annotated[str, Meta(max_length=40)] = "cachefix"
-    language: Literal["en", "pt"] = "en"
+HookSettings: Any = msgspec.defstruct(
+    "HookSettings",
+    [
+        (name, Annotated[_HOOK_TYPES[setting.parse], Meta(description=setting.description)], setting.default)
+        for name, setting in defaults.HOOK_SETTINGS.items()
+    ],
+    bases=(Table,),
+    frozen=True,
+)
 
 
 def _field(name: str) -> str:
@@ -43,8 +54,12 @@ def _field(name: str) -> str:
 ExtensionSettings: Any = msgspec.defstruct(
     "ExtensionSettings",
     [
-        (_field(each.name), each.options_type, msgspec.field(default=each.options_type(), name=each.name))
-        for each in EXTENSIONS
+        (
+            _field(extension.name),
+            extension.options_type,
+            msgspec.field(default=extension.options_type(), name=extension.name),
+        )
+        for extension in EXTENSIONS
     ],
     bases=(Table,),
     frozen=True,
@@ -52,13 +67,15 @@ ExtensionSettings: Any = msgspec.defstruct(
 
 
 class Settings(Table, kw_only=True, frozen=True):
-    version: Literal[1] = 1
-    paused: bool = False
-    debug: bool = False
+    version: Annotated[Literal[1], Meta(description="The format of this file")] = 1
+    paused: Annotated[bool, Meta(description="Make no new edits, but keep replaying earlier ones")] = False
+    debug: Annotated[bool, Meta(description="Log each request's path, size, status and times")] = False
     proxy: ProxySettings = ProxySettings()
     state: StateSettings = StateSettings()
     hooks: HookSettings = HookSettings()
-    prices: dict[str, PriceSettings] = {}
+    prices: Annotated[
+        dict[str, PriceSettings], Meta(description="Your own prices, by model, in place of the list prices")
+    ] = {}
     extensions: ExtensionSettings = ExtensionSettings()
 
     def options(self, extension: str) -> EnabledByDefault:

@@ -1,4 +1,4 @@
-"""Settings made fit to show."""
+"""Masking the secrets that a setting's URL may hold."""
 
 import re
 

@@ -18,7 +18,7 @@ def _milliseconds(text: str) -> float:
 _EXPECTED: dict[Callable[[str], object], str] = {switch: "1 or 0", opposite: "1 or 0", float: "a number"}
 
 
-def _ours(name: str, path: str, parse: Callable[[str], object] = str) -> Variable:
+def _prefixed(name: str, path: str, parse: Callable[[str], object] = str) -> Variable:
     return Variable(PREFIX + name, path, parse)
 
 
@@ -31,15 +31,15 @@ VARIABLES = (
     Variable("no_proxy", "proxy.no_proxy"),
     Variable("NO_PROXY", "proxy.no_proxy"),
     Variable("NODE_EXTRA_CA_CERTS", "proxy.ca_file"),
-    _ours("UPSTREAM_PROXY", "proxy.http_proxy"),
-    _ours("UPSTREAM_PROXY", "proxy.https_proxy"),
-    _ours("PROXY_CA_FILE", "proxy.ca_file"),
-    _ours("PROXY_BIND", "proxy.bind"),
-    _ours("PROXY_PORT", "proxy.port", int),
-    _ours("PROXY_UPSTREAM", "proxy.upstream", str.strip),
-    _ours("PROXY_TIMEOUT", "proxy.timeout_seconds", _milliseconds),
-    _ours("PROXY_REJECT_UNAUTHORIZED", "proxy.verify_tls", switch),
-    _ours("DEBUG", "debug", switch),
+    _prefixed("UPSTREAM_PROXY", "proxy.http_proxy"),
+    _prefixed("UPSTREAM_PROXY", "proxy.https_proxy"),
+    _prefixed("PROXY_CA_FILE", "proxy.ca_file"),
+    _prefixed("PROXY_BIND", "proxy.bind"),
+    _prefixed("PROXY_PORT", "proxy.port", int),
+    _prefixed("PROXY_UPSTREAM", "proxy.upstream", str.strip),
+    _prefixed("PROXY_TIMEOUT", "proxy.timeout_seconds", _milliseconds),
+    _prefixed("PROXY_REJECT_UNAUTHORIZED", "proxy.verify_tls", switch),
+    _prefixed("DEBUG", "debug", switch),
     *(
         row._replace(setting=f"extensions.{extension.name}.{row.setting}")
         for extension in EXTENSIONS
@@ -75,7 +75,7 @@ def assignments(environ: Mapping[str, str]) -> Iterator[Assignment]:
 
 def overrides(environ: Mapping[str, str]) -> dict[str, str]:
     """The variable that decides each overruled key, as in {"proxy.port": "CACHE_FIX_PROXY_PORT"}."""
-    return {".".join(each.key): each.variable for each in assignments(environ)}
+    return {".".join(key): variable for variable, key, _ in assignments(environ)}
 
 
 def honoured(environ: Mapping[str, str]) -> list[str]:

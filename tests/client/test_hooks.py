@@ -1,8 +1,6 @@
 """The installed hooks under the real client."""
 
-import json
 import re
-import shlex
 import subprocess
 
 import pytest
@@ -13,7 +11,7 @@ from tests.hooks.support import iso
 from tests.support.daemon import Daemon, ctl
 
 WARNING = "has passed the user's limit of"
-HOLD = "Stop hook blocking error"
+HOLD = "so its work should move to a fresh session"
 NOTES = "Remaining: teach the parser about walruses."
 PASTED_LOG = "one more line of a long log\n" * 29_000  # just over 200k tokens
 
@@ -28,12 +26,26 @@ def handoff_path(client):
     return client.project / ".claude" / f"handoff-{client.session_id[:8]}.md"
 
 
-def approve_writes(client):
-    """Stands in for the user's yes: the client asks before any write under `.claude`."""
-    yes = {"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": {"behavior": "allow"}}}
-    hook = {"type": "command", "command": shlex.join(["echo", json.dumps(yes)])}
-    settings = {"hooks": {"PermissionRequest": [{"matcher": "Write", "hooks": [hook]}]}}
-    client.arguments += ["--settings", json.dumps(settings)]
+def handoff_reply(client):
+    tag = handoff_path(client).stem
+    return text(f"<{tag}>\n{NOTES}\n</{tag}>\nPlease run /clear.")
+
+
+def transcript_of(client):
+    return next(client.config.glob(f"projects/*/{client.session_id}.jsonl"))
+
+
+def shown_to_user(client):
+    return "".join(
+        row for row in transcript_of(client).read_text().splitlines() if '"hook_system_message"' in row
+    )
+
+
+def make_idle(client):
+    transcript = transcript_of(client)
+    transcript.write_text(
+        re.sub(r'"timestamp":"[^"]+"', f'"timestamp":"{iso(7300)}"', transcript.read_text())
+    )
 
 
 def latest(api):
@@ -42,16 +54,17 @@ def latest(api):
 
 
 def test_a_large_session_hands_off_to_its_successor_alone(client, api):
-    approve_writes(client)
     with client.talk() as say:
         say("Hello")
         assert WARNING not in latest(api)
         path = handoff_path(client)
-        write = tool_use("Write", file_path=str(path), content=NOTES)
-        say(PASTED_LOG, [client.read("a.py"), client.read("b.py"), text("That is all."), write])
+        say(
+            PASTED_LOG,
+            [client.read("a.py"), client.read("b.py"), text("That is all."), handoff_reply(client)],
+        )
         assert api.log[-1].usage.context > 200_000
         assert (latest(api).count(WARNING), latest(api).count(HOLD)) == (1, 1)
-        assert path.read_text() == NOTES
+        assert path.read_text() == NOTES + "\n"
 
         say("One more thing")
         assert (latest(api).count(WARNING), latest(api).count(HOLD)) == (2, 1)
@@ -67,6 +80,32 @@ def test_a_large_session_hands_off_to_its_successor_alone(client, api):
         assert api.log[-1].usage.context < 50_000
     status = subprocess.check_output(["git", "status", "--porcelain"], cwd=client.project)
     assert (status, api.rejections, api.misses) == (b"", [], [])
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_an_unattended_run_hands_off_with_no_permission_at_all(client, api, version):
+    client.configure(permissions={"allow": [], "deny": ["Write", "Edit", "Bash"]})
+    client.env["HANDOFF_HOURS"] = "0"
+    client.run("Hello")
+    client.env |= {"HANDOFF_HOURS": "1", "EVICTION_LIMIT": "1000"}
+    result = client.resume("Work", [text("That is all."), handoff_reply(client)])
+    assert (result["permission_denials"], handoff_path(client).read_text()) == ([], NOTES + "\n")
+    assert latest(api).count(HOLD) >= 1
+    assert ("hook_blocking_error" in transcript_of(client).read_text()) == (version == "2.1.117")
+    assert "the handoff is saved" in shown_to_user(client)
+
+    del client.env["EVICTION_LIMIT"]
+    client.run("Carry on")
+    assert f"<handoff>\n{NOTES}\n</handoff>" in latest(api)
+    assert "loaded the handoff" in shown_to_user(client)
+
+
+def test_a_fork_gets_the_expiry_notice_before_its_prompt(client):
+    client.env |= {"CONTEXT_LIMIT": "1000", "HANDOFF_HOURS": "0"}
+    client.run("Hello")
+    make_idle(client)
+    client.fork("I am back")
+    assert shown_to_user(client).count("Your next prompt will pay again") == 1
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -103,13 +142,9 @@ def test_the_guard_is_quiet_after_a_compaction(client, api):
 def test_an_expired_cache_is_news_for_the_user_alone(client, api, version):
     client.env |= {"CONTEXT_LIMIT": "1000", "HANDOFF_HOURS": "0"}
     client.run("Hello")
-    transcript = next(client.config.glob(f"projects/*/{client.session_id}.jsonl"))
-    transcript.write_text(
-        re.sub(r'"timestamp":"[^"]+"', f'"timestamp":"{iso(7300)}"', transcript.read_text())
-    )
+    make_idle(client)
     client.resume("I am back")
-    shown = [row for row in transcript.read_text().splitlines() if '"hook_system_message"' in row]
-    assert re.search(r"after 2h 0\dm idle.* rebuilds? \d+k tokens \(about \$", "".join(shown))
+    assert re.search(r"after 2h 0\dm idle.* again to cache \d+k tokens \(about \$", shown_to_user(client))
     assert "has likely expired" not in latest(api)
 
 

@@ -27,7 +27,11 @@ def call(context, *, model=MODEL, ago=0, tier="5m", written=1000, usage=None, **
         "output_tokens": 700,
     }
     message = {"model": model, "role": "assistant", "content": [], "usage": counters | (usage or {})}
-    return {"isSidechain": False, "message": message, "type": "assistant", "timestamp": iso(ago)} | row
+    return (
+        {"isSidechain": False, "message": message, "type": "assistant", "timestamp": iso(ago)}
+        | {"version": "2.1.358"}
+        | row
+    )
 
 
 def tool_result(text):
@@ -60,6 +64,7 @@ class Session:
         self.env = env
         self.transcript = Path.home() / f"{self.id}.jsonl"
         self.handoff = project / ".claude" / f"handoff-{self.id[:8]}.md"
+        self.tag = self.handoff.stem
         self.record = Path(state.folder()) / f"{self.id}.json"
 
     def successor(self, **env):
@@ -77,6 +82,9 @@ class Session:
         if hours_ago:
             os.utime(self.handoff, (time.time() - hours_ago * 3600,) * 2)
         return self
+
+    def reply_with(self, notes):
+        return f"Here it is.\n<{self.tag}>\n{notes}\n</{self.tag}>\nPlease run /clear."
 
     def environment(self):
         pid = {"CLAUDE_PID": str(self.pid)} if self.pid else {}

@@ -7,7 +7,7 @@ from tests.hooks.support import Session
 def test_a_fresh_session_gets_the_same_rule_each_time(session, source):
     said = session.start(source).model
     assert "**cachefix · t<N> · ctx ok**" in said
-    assert str(session.handoff) in said.partition("TRIP")[2]
+    assert f"<{session.tag}>" in said.partition("TRIP")[2]
     assert session.start(source).model == said
 
 

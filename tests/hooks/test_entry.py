@@ -2,17 +2,15 @@
 
 import os
 import shlex
+import socket
 import stat
 import subprocess
 from string import Formatter
 
-import msgspec
 import pytest
 
 from cachefixctl.hooks import NAMES, catalog, dispatch, messages
-from cachefixctl.hooks.options import SETTINGS, Options
 from cachefixd.base import paths
-from cachefixd.settings.model import HookSettings, Settings
 from tests.hooks.support import Session, call, run
 from tests.support.daemon import CACHEFIXCTL, write_config
 
@@ -91,12 +89,43 @@ def test_state_is_private_and_holds_no_prompt(home, session):
         assert path.is_dir() or not any(word in path.read_text() for word in ("Carry on", "hunter2"))
 
 
-def test_the_settings_match_the_daemons():
-    ours = {name: getattr(Options, name) for name, key, _, _ in SETTINGS if key.startswith("hooks.")}
-    assert ours == msgspec.structs.asdict(HookSettings())
-    daemon = Settings()
-    assert (Options.bind, Options.port) == (daemon.proxy.bind, daemon.proxy.port)
-    assert Options.keep_days == daemon.state.keep_days
+# Python whose private modules are gone, or have changed, as far as our own code can tell.
+WITHOUT_PRIVATE_MODULES = """
+import builtins, types
+real = builtins.__import__
+def changed(name, scope=None, *rest):
+    if name[:1] == "_" != name[1:2] and (scope or {{}}).get("__name__", "").startswith("cachefix"):
+        if name == "_json" and {keep_json}:
+            return types.SimpleNamespace(make_scanner=len, make_encoder=len, encode_basestring_ascii=len)
+        raise ImportError(name)
+    return real(name, scope, *rest)
+builtins.__import__ = changed
+"""
+
+
+@pytest.mark.parametrize("keep_json", [False, True])
+def test_everything_works_without_cpythons_private_modules(session, keep_json):
+    def hidden(argv):
+        return [*argv[:4], WITHOUT_PRIVATE_MODULES.format(keep_json=keep_json) + argv[4], *argv[5:]]
+
+    event = session.add(call(250_000, ago=7300)).event("UserPromptSubmit")
+    answer = run(hidden(catalog.hook_argv()), event, session.environment())
+    assert ("250k" in answer.model, "after 2h 01m" in answer.user, answer.stderr) == (True, True, "")
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        port = str(unanswered.getsockname()[1])
+        env = os.environ | {"ANTHROPIC_BASE_URL": f"http://127.0.0.1:{port}", "CACHE_FIX_PROXY_PORT": port}
+        shown = subprocess.check_output(hidden(catalog.statusline_argv()), input=event, env=env, text=True)
+    assert "cachefixd is DOWN" in shown
+    assert "cache 5m, expired" in shown
+
+
+def test_a_matcher_from_an_earlier_release_is_noticed():
+    installed = [(entry.event, entry.matcher) for entry in catalog.registrations()]
+    assert catalog.missed_triggers(NAMES, installed) == []
+    earlier = [("SessionStart", "startup|clear|resume"), ("Stop", None)]
+    assert catalog.missed_triggers(["handoff"], earlier) == ["SessionStart (fork)"]
+    assert catalog.missed_triggers(["handoff"], [("SessionStart", None)]) == ["Stop"]
 
 
 def test_both_languages_take_the_same_values():
@@ -107,11 +136,20 @@ def test_both_languages_take_the_same_values():
         assert fields[0] == fields[1]
 
 
-@pytest.mark.parametrize("event", ["PostToolUse", "UserPromptSubmit", "Stop", "SessionStart", "statusline"])
-def test_the_common_paths_import_nothing_slow(session, event):
+@pytest.mark.parametrize(
+    ("event", "context"),
+    [
+        *(
+            (event, 150_000)
+            for event in ("PostToolUse", "UserPromptSubmit", "Stop", "SessionStart", "statusline")
+        ),
+        ("UserPromptSubmit", 250_000),
+    ],
+)
+def test_the_common_paths_import_nothing_slow(session, event, context):
     write_config("[hooks]\nhandoff_hours = 48\n")
-    session.add(call(150_000)).start()
-    session.start()
+    session.add(call(context)).start()
+    session.prompt()
     python, *rest = catalog.statusline_argv() if event == "statusline" else catalog.hook_argv()
     text = session.event(event, source="startup")
     done = subprocess.run([python, "-X", "importtime", *rest], input=text, capture_output=True, text=True)
@@ -121,7 +159,9 @@ def test_the_common_paths_import_nothing_slow(session, event):
 
 
 def test_the_catalog_registers_what_the_dispatcher_runs():
-    heard = {(hook, event) for event, steps in dispatch.STEPS.items() for hook, _, _ in steps}
+    heard = {
+        (hook, entry.event) for entry in catalog.registrations() for hook, _ in dispatch.steps(entry.event)
+    }
     assert heard == {(name, event) for name in NAMES for event in catalog.HOOKS[name].events}
     assert catalog.registrations(["read-recovery"]) == [("PostToolUse", "Read", 5)]
     assert ("PostToolUse", "*", 5) in catalog.registrations(["read-recovery", "guard"])

@@ -54,3 +54,9 @@ def test_an_unknown_model_is_not_free(project):
 def test_a_client_that_may_hide_it_on_resume_gets_it_again_at_the_prompt(session):
     assert session.add(call(160_000, ago=7300)).start("resume").user
     assert session.prompt().user
+
+
+def test_a_fork_is_told_at_its_start_and_not_again(session):
+    given = {"context_tokens": 161_000, "estimated_cache_write_usd": 1.2, "seconds_since_last_response": 7300}
+    assert "after 2h 01m idle" in session.start("fork", prompt_cache_likely_expired=True, **given).user
+    assert session.add(call(160_000, ago=7300)).prompt().silent

@@ -1,7 +1,9 @@
 import json
+import os
 
 import pytest
 
+from cachefixd.base import paths
 from tests.hooks.support import Session, at_once, call, tool_result
 from tests.support.daemon import write_config
 
@@ -21,11 +23,9 @@ def test_every_prompt_above_the_limit_is_priced_against_a_fresh_start(session):
         answer = session.prompt()
         assert answer.json["hookSpecificOutput"]["hookEventName"] == "UserPromptSubmit"
         assert "240k tokens (about $0.12 " in answer.model
-        assert "12.0 times a fresh start at 20k tokens (about $0.01 " in answer.model
+        assert "12.0 times as much as a fresh start at 20k tokens (about $0.01 " in answer.model
         assert "/clear" in answer.model
         assert not answer.stderr
-    record = json.loads(session.record.read_text())
-    assert (record["peak"], record["turns_above_limit"]) == (240_000, 2)
 
 
 def test_an_unknown_model_is_unpriced_until_the_user_prices_it(session):
@@ -38,7 +38,7 @@ def test_an_unknown_model_is_unpriced_until_the_user_prices_it(session):
 def test_mid_turn_it_repeats_per_50k_and_at_the_hard_limit(session):
     def level(context):
         said = session.add(call(context)).tool().model
-        return "hard" if "Stop at the next closed step" in said else "soft" if "may finish" in said else said
+        return "hard" if "Stop at the next safe point" in said else "soft" if "may finish" in said else said
 
     sizes = [210_000, 259_999, 260_000, 299_999, 300_000, 349_999, 350_000, 290_000]
     assert [level(size) for size in sizes] == ["soft", "", "soft", "", "hard", "", "hard", "soft"]
@@ -54,8 +54,8 @@ def test_the_hard_limit_is_never_below_the_soft_one(project):
     session = Session(project, CONTEXT_LIMIT="400000")
     assert session.add(call(350_000)).tool().silent
     said = session.add(call(400_001)).tool().model
-    assert "Stop at the next closed step" in said
-    assert str(session.handoff) in said
+    assert "Stop at the next safe point" in said
+    assert f"<{session.tag}>" in said
 
 
 def test_parallel_tool_calls_bring_one_warning(session):
@@ -83,7 +83,7 @@ def test_a_very_long_last_line_hides_nothing(session):
 
 
 @pytest.mark.parametrize(
-    "damage", [b"", b"{oops", b"[]", b'{"version": 2}', b'{"version": 1, "peak": "high"}']
+    "damage", [b"", b"{oops", b"[]", b'{"version": 2}', b'{"version": 1, "generation": "high"}']
 )
 def test_unreadable_state_is_left_alone_and_the_warning_still_goes_out(session, damage):
     session.add(call(250_000)).prompt()
@@ -101,3 +101,47 @@ def test_state_that_cannot_be_written_does_not_silence_it(home, session):
     answer = session.add(call(250_000)).tool()
     assert "250k" in answer.model
     assert answer.stderr
+
+
+def test_a_record_with_fields_of_the_first_release_still_counts(session):
+    session.add(call(210_000)).tool()
+    dropped = {"route": "proxy", "peak": 210_000, "turns_above_limit": 3}
+    session.record.write_text(json.dumps(json.loads(session.record.read_text()) | dropped))
+    assert session.tool().silent
+    assert session.add(call(260_000)).tool().model
+
+
+def test_in_a_worktree_the_transcript_is_found_where_the_session_began(session):
+    projects = paths.claude_dir() / "projects"
+    (projects / "-shop").mkdir(parents=True)
+    (projects / "-other").mkdir()
+    session.add(call(250_000)).transcript.rename(projects / "-shop" / session.transcript.name)
+    session.transcript = projects / "-shop--claude-worktrees-fix" / session.transcript.name
+    assert "250k" in session.prompt().model
+    assert "250k" in session.tool().model
+    assert session.tag in session.stop().model
+    assert json.loads(session.record.read_text())["transcript"] == str(
+        projects / "-shop" / f"{session.id}.jsonl"
+    )
+
+
+def test_cached_rates_follow_the_size_of_the_prompt_and_the_settings(project):
+    session = Session(project, CONTEXT_LIMIT="50000")
+    assert "100k tokens (about $0.03 " in session.add(call(100_000)).prompt().model
+    assert "250k tokens (about $0.15 " in session.add(call(250_000)).prompt().model  # the long-context rate
+    config = write_config("[prices.claude-sonnet-4-5]\ninput = 40\noutput = 80\n")
+    assert "(about $1.00 " in session.prompt().model
+    os.unlink(config)
+    assert "(about $0.15 " in session.prompt().model
+
+
+@pytest.mark.parametrize("spoiled", [{"until": 1}, {"version": 2}, {"sources": None}])
+def test_outdated_rates_are_loaded_again(session, spoiled):
+    right = session.add(call(250_000)).prompt().model
+    path = paths.state_dir() / "hooks" / "rates.json"
+    cached = json.loads(path.read_text())
+    cached["tiers"] = dict.fromkeys(cached["tiers"], ({"above": 0, "read": 1},))
+    path.write_text(json.dumps(cached))
+    assert session.prompt().model != right
+    path.write_text(json.dumps(cached | spoiled))
+    assert session.prompt().model == right

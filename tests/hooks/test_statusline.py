@@ -11,7 +11,8 @@ from urllib.request import Request, urlopen
 
 import pytest
 
-from cachefixctl.hooks import catalog, readings
+from cachefixctl.hooks import catalog
+from cachefixctl.hooks.statusline import data
 from cachefixctl.simulator import Quota, Simulator, serve
 from cachefixd.base import paths
 from tests.hooks.support import call, iso
@@ -134,7 +135,7 @@ def test_a_warning_goes_when_the_api_withdraws_it():
 def test_peak_hours_follow_the_clock(day, hour, peak):
     now = datetime(2027, 1, day, hour, 30, tzinfo=UTC).timestamp()
     handed = {"rate_limits": {"five_hour": {"used_percentage": 1, "resets_at": now + 60}}}
-    assert readings.gather(handed, now, [])["peak_hour"] is peak
+    assert data.gather(handed, now, [])["peak_hour"] is peak
 
 
 @pytest.mark.parametrize(
@@ -199,3 +200,9 @@ def test_it_reads_what_the_daemon_writes():
         assert daemon.stop() == 0
     shown = status({"session_id": "s1"})
     assert re.fullmatch(r"! past 90% \| 5h 93% .* 7d 34% .* cache 5m, \dm left \| hit 0% \| ctx 8k", shown)
+
+
+def test_a_window_of_another_account_does_not_replace_the_sessions_own():
+    save("quota-status/account.json", {"five_hour": {"pct": 97, "resets_at": later(200)}})
+    own = {"five_hour": {"used_percentage": 5, "resets_at": later(50)}}
+    assert status({"rate_limits": own}) == "5h 5% (50m)"

@@ -1,15 +1,16 @@
-"""What `cachefixctl handoff` reports: the loader's own verdicts, without loading anything."""
+"""What `cachefixctl handoff` reports: which handoff would load, and why each other one would not."""
 
 import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from cachefixctl.hooks import shelf, window_id
+from cachefixctl.hooks import window_id
+from cachefixctl.hooks.handoff import store
 from cachefixctl.hooks.messages import say
 from cachefixctl.hooks.options import Options
 
-NEW_TERMINAL = "pid:0"
+NEW_TERMINAL = "pid:0"  # a window that no session has run in
 
 
 class Row(NamedTuple):
@@ -32,7 +33,7 @@ def nearest_project() -> str:
     if root := os.environ.get("CLAUDE_PROJECT_DIR"):
         return os.path.realpath(root)
     here = Path.cwd()
-    return str(next((each for each in (here, *here.parents) if shelf.newest_first(str(each))), here))
+    return str(next((folder for folder in (here, *here.parents) if store.newest_first(str(folder))), here))
 
 
 def survey(project: str, environ: Mapping[str, str]) -> Survey:
@@ -40,8 +41,8 @@ def survey(project: str, environ: Mapping[str, str]) -> Survey:
     faults: list[str] = []
     hours, own = Options(faults, environ).handoff_hours, window_id.current()
     rows, chosen = [], None
-    for handoff in shelf.newest_first(project):
-        if state := handoff.obstacle(own or NEW_TERMINAL, clearing=bool(own), hours=hours):
+    for handoff in store.newest_first(project):
+        if state := handoff.reason_to_skip(own or NEW_TERMINAL, clearing=bool(own), hours=hours):
             explanation = say("en", f"skip_{state}")
         elif chosen:
             state, explanation = "waiting", "waits behind a newer one"

@@ -1,4 +1,4 @@
-"""Handoffs and git: ours stay out of commits, and committed ones are not ours."""
+"""Keeping handoffs out of commits, and recognising one that came with a repository."""
 
 import os
 
@@ -10,11 +10,11 @@ TIMEOUT_SECONDS = 2
 
 def exclude_handoffs(project: str) -> None:
     """List them in the repository's own exclude file, which is never committed."""
-    top = _top(project)
-    if top is None or PATTERN in _contents(f"{top}/.git/info/exclude").splitlines():
+    root = _repository_root(project)
+    if root is None or PATTERN in _contents(f"{root}/.git/info/exclude").splitlines():
         return
     # A worktree or submodule keeps that file elsewhere.
-    if found := _ask(project, "rev-parse", "--git-path", "info/exclude"):
+    if found := _git(project, "rev-parse", "--git-path", "info/exclude"):
         path = os.path.join(project, found)
         contents = _contents(path)
         if PATTERN not in contents.splitlines():
@@ -24,10 +24,12 @@ def exclude_handoffs(project: str) -> None:
 
 
 def is_tracked(project: str, path: str) -> bool:
-    return _top(project) is not None and bool(_ask(project, "ls-files", "--", os.path.relpath(path, project)))
+    return _repository_root(project) is not None and bool(
+        _git(project, "ls-files", "--", os.path.relpath(path, project))
+    )
 
 
-def _top(folder: str) -> str | None:
+def _repository_root(folder: str) -> str | None:
     while not os.path.exists(os.path.join(folder, ".git")):
         if folder == (folder := os.path.dirname(folder)):
             return None
@@ -38,11 +40,11 @@ def _contents(path: str) -> bytes:
     return files.read(path) if os.path.isfile(path) else b""
 
 
-def _ask(project: str, *arguments: str) -> str:
-    """Empty when git is missing or refuses."""
+def _git(project: str, *arguments: str) -> str:
+    """git's output; empty when git is missing or refuses."""
     import subprocess
 
-    # A repository can name a program as its file monitor.
+    # A repository's settings can name any program as its file monitor, which git would then run.
     command = ["git", "-c", "core.fsmonitor=false", "-C", project, *arguments]
     try:
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=TIMEOUT_SECONDS)

@@ -6,7 +6,8 @@ import os
 import stat
 import time
 
-from cachefixctl.hooks import files, git, state, window_id
+from cachefixctl.hooks import files, state, window_id
+from cachefixctl.hooks.handoff import git
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,15 +20,17 @@ class Handoff:
         self.path = os.path.join(project, ".claude", name)
         self.status = status
         self.age = max(0.0, time.time() - status.st_mtime)
-        self._namesakes = sessions
+        self._sessions = sessions  # those whose id begins with the digits in the name
 
     def writer(self) -> tuple[str, Json] | None:
-        """The session of this name that ran here, and its record. Raises if that cannot be read."""
-        records = ((session, state.read(session)) for session in self._namesakes)
-        return next((each for each in records if each[1]["project"] == self.project), None)
+        """The id and the record of the session that wrote it. Raises if the record cannot be read."""
+        records = ((session, state.read(session)) for session in self._sessions)
+        return next(
+            ((session, record) for session, record in records if record["project"] == self.project), None
+        )
 
-    def obstacle(self, starter: str, *, clearing: bool, hours: float) -> str | None:
-        """Why a session of lineage `starter` may not load it, as the name of a phrase; None if it may."""
+    def reason_to_skip(self, window: str, *, clearing: bool, hours: float) -> str | None:
+        """Why a session that starts in `window` may not load it, as a `skip_` phrase. None if it may."""
         if not hours:
             return "off"
         if stat.S_ISLNK(self.status.st_mode) or os.path.islink(os.path.dirname(self.path)):
@@ -47,15 +50,16 @@ class Handoff:
             return "expired"
         if not self.status.st_size:
             return "empty"
-        if not _inherits(starter, record, clearing):
+        if not _inherits(window, record, clearing):
             return "sibling"
         return "tracked" if git.is_tracked(self.project, self.path) else None
 
 
-def _inherits(starter: str, writer: Json, clearing: bool) -> bool:
-    if starter in ("", writer["lineage"]):
+def _inherits(window: str, writer: Json, clearing: bool) -> bool:
+    """A handoff stays in its window, unless that was a terminal session which has since exited."""
+    if window in ("", writer["lineage"]):
         return True
-    between_terminals = window_id.is_terminal(starter) and window_id.is_terminal(writer["lineage"])
+    between_terminals = window_id.is_terminal(window) and window_id.is_terminal(writer["lineage"])
     return (
         between_terminals
         and not clearing
@@ -79,6 +83,6 @@ def newest_first(project: str) -> list[Handoff]:
 
 
 def _is_handoff(name: str) -> bool:
-    """Strict, because the name is shown to the model even when the file is a stranger's."""
+    """Strict, because the name is shown to the model even when the file is someone else's."""
     digits = name[8:16]
     return name == f"handoff-{digits}.md" and len(digits) == 8 and not digits.strip("0123456789abcdef")

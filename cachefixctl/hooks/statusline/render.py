@@ -1,10 +1,11 @@
-"""`cachefixctl statusline`: the readings as one line of plain text."""
+"""`cachefixctl statusline`: the figures as one line of plain text."""
 
 from __future__ import annotations
 
 import time
 
-from cachefixctl.hooks import fastjson, process, readings
+from cachefixctl.hooks import fastjson, process
+from cachefixctl.hooks.statusline import data
 from cachefixctl.term.figures import span, tokens
 
 TYPE_CHECKING = False
@@ -48,9 +49,9 @@ def _warning(warning: Json, now: float) -> str:
 
 
 def run(*, as_json: bool = False) -> None:
-    def answer(handed: Json, faults: list[str]) -> bytes:
+    def answer(given: Json, faults: list[str]) -> bytes:
         now = time.time()
-        report = readings.gather(handed, now, faults)
+        report = data.gather(given, now, faults)
         return (
             fastjson.dump(report) if as_json else (" | ".join(_parts(report, now)) or "no calls yet").encode()
         )
@@ -60,4 +61,4 @@ def run(*, as_json: bool = False) -> None:
 
 def main() -> None:
     run()
-    process.leave()
+    process.exit_now()

@@ -1,4 +1,4 @@
-"""What the status line shows, from what the client hands it and from the daemon's files."""
+"""What the status line shows, from the client's input and from the daemon's files."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ import time
 from cachefixctl.hooks import fastjson, files, transcript
 from cachefixctl.hooks.fastjson import dig, number, string
 from cachefixctl.hooks.options import Options
+from cachefixd.api import counts
+from cachefixd.api.ttl import TTL_SECONDS
 from cachefixd.base import folders
 
 TYPE_CHECKING = False
@@ -21,59 +23,59 @@ PROBE_SECONDS = 0.5
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
-def gather(handed: Json, now: float, faults: list[str]) -> Json:
+def gather(given: Json, now: float, faults: list[str]) -> Json:
     options = Options(faults)
     folder = f"{folders.claude_dir()}/quota-status"
-    account = _load(f"{folder}/account.json")
-    session_id = string(handed, "session_id")
-    session = _load(f"{folder}/sessions/{session_id}.json") if files.is_plain_name(session_id) else {}
-    five_hour, seven_day = (_window(key, handed, account, now) for key in ("five_hour", "seven_day"))
-    usage = dig(handed, "context_window", "current_usage")
-    # After a compaction the client hands over null, and the daemon's figure is of the old context.
+    account = files.read_json(f"{folder}/account.json")
+    session_id = string(given, "session_id")
+    session = (
+        files.read_json(f"{folder}/sessions/{session_id}.json") if files.is_plain_name(session_id) else {}
+    )
+    five_hour, seven_day = (_window(key, given, account, now) for key in ("five_hour", "seven_day"))
+    usage = dig(given, "context_window", "current_usage")
+    # After a compaction the client sends null, and the daemon's figure is of the old context.
     knows_context = (
-        isinstance(handed.get("context_window"), dict) and "current_usage" in handed["context_window"]
+        isinstance(given.get("context_window"), dict) and "current_usage" in given["context_window"]
     )
     clock = time.gmtime(now)
     return {
         "daemon_down": _daemon_is_down(options),
-        "warning": _warning(options.warnings_dir, account, now),
+        "warning": _warning(options.dir, account, now),
         "five_hour": five_hour,
         "seven_day": seven_day,
-        "cache": _cache(handed, session),
+        "cache": _cache(given, session),
         "hit_percent": _hit_percent(usage, session),
-        "context_tokens": transcript.context_of(usage) if knows_context else _daemon_context(session),
-        # It bears on quota alone, so an API key is not told.
+        "context_tokens": counts.prompt_size(usage) if knows_context else _daemon_context(session),
+        # Peak hours only affect quota, so they are not shown for an API key.
         "peak_hour": bool(five_hour or seven_day) and clock.tm_wday < 5 and clock.tm_hour in PEAK_HOURS,
     }
 
 
-def _load(path: str) -> Json:
-    try:
-        return fastjson.load_object(files.read(path))
-    except (OSError, ValueError):
-        return {}
+def _window(key: str, given: Json, account: Json, now: float) -> Json | None:
+    """The client's reading of a quota window, brought up to date from the daemon's.
 
-
-def _window(key: str, handed: Json, account: Json, now: float) -> Json | None:
-    """The later window, and the fuller reading of it: another session may have spent more since."""
-    readings = [(number(account, key, "resets_at"), number(account, key, "pct"))]
-    if own := dig(handed, "rate_limits", key):
-        readings.append((number(own, "resets_at"), number(own, "used_percentage")))
-    resets_at, percent = max(readings)
+    The daemon's may include what other sessions have spent since. But if it ends at another time than a
+    window that is still running, it belongs to another account.
+    """
+    own = number(given, "rate_limits", key, "resets_at"), number(given, "rate_limits", key, "used_percentage")
+    shared = number(account, key, "resets_at"), number(account, key, "pct")
+    resets_at, percent = own if now < own[0] != shared[0] else max(own, shared)
     return {"percent": percent, "resets_at": resets_at} if resets_at > now else None
 
 
-def _cache(handed: Json, session: Json) -> Json | None:
-    tier, expires_at = string(handed, "prompt_cache", "ttl"), number(handed, "prompt_cache", "expires_at")
-    seen_tier = string(session, "cache", "ttl_tier")
-    # The daemon may have lengthened the tier. Its 5m does not overrule the client: it may be a subagent's.
-    if seen_tier == "1h" != tier or (seen_tier == "5m" and not tier):
-        tier = seen_tier
-        expires_at = fastjson.epoch(string(session, "cache", "timestamp")) + transcript.TTL_SECONDS[tier]
-    elif not tier and (call := transcript.last_call(path := string(handed, "transcript_path"))):
-        tier = call.tier or transcript.cache_tier(path)
-        expires_at = fastjson.epoch(call.timestamp) + transcript.TTL_SECONDS[tier]
-    return {"tier": tier, "expires_at": expires_at} if tier in transcript.TTL_SECONDS else None
+def _cache(given: Json, session: Json) -> Json | None:
+    ttl, expires_at = string(given, "prompt_cache", "ttl"), number(given, "prompt_cache", "expires_at")
+    daemon_ttl = string(session, "cache", "ttl_tier")
+    # The daemon's 1h wins, since it may have lengthened the lifetime. Its 5m may be a subagent's.
+    if daemon_ttl == "1h" != ttl or (daemon_ttl == "5m" and not ttl):
+        ttl = daemon_ttl
+        expires_at = fastjson.epoch(string(session, "cache", "timestamp")) + TTL_SECONDS[ttl]
+    elif not ttl:
+        path = transcript.locate(string(given, "transcript_path"))
+        if call := transcript.last_call(path):
+            ttl = call.ttl or transcript.latest_ttl(path)
+            expires_at = fastjson.epoch(call.timestamp) + TTL_SECONDS[ttl]
+    return {"tier": ttl, "expires_at": expires_at} if ttl in TTL_SECONDS else None
 
 
 def _hit_percent(usage: object, session: Json) -> float | None:
@@ -114,7 +116,7 @@ def _warning(folder: str, account: Json, now: float) -> Json | None:
 
 
 def _daemon_is_down(options: Options) -> bool:
-    """Only of a client routed to the daemon's port: `cachefixctl run` and gateways use others."""
+    """False unless the client is routed to the daemon's port. `cachefixctl run` and gateways use others."""
     address = (
         os.environ.get("ANTHROPIC_BASE_URL", "").strip().lower().removeprefix("http://").partition("/")[0]
     )
@@ -122,10 +124,13 @@ def _daemon_is_down(options: Options) -> bool:
     host = host.strip("[]")
     if host not in (*LOOPBACK, options.bind) or not port.isdecimal() or int(port) != options.port:
         return False
-    import _socket
+    try:
+        import _socket as socket  # the public module takes longer to import than we take to run
+    except ImportError:
+        import socket  # type: ignore[no-redef]
 
     def answers(family: int, address: str | tuple[bytes, int], question: bytes = b"") -> bool:
-        connection = _socket.socket(family)
+        connection = socket.socket(family)
         try:
             connection.settimeout(PROBE_SECONDS)
             connection.connect(address)
@@ -135,10 +140,11 @@ def _daemon_is_down(options: Options) -> bool:
         finally:
             connection.close()
 
-    # Another proxy may have the port. Connecting proves nothing: systemd holds it for a dead daemon.
+    # Without a control socket, another proxy may be serving the port. It has to answer a request, because
+    # systemd accepts connections even for a daemon that is down.
     question = f"GET /health HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\n\r\n".encode()
-    family = _socket.AF_INET6 if ":" in host else _socket.AF_INET
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     return not (
-        any(answers(_socket.AF_UNIX, path) for path in folders.control_sockets())
+        any(answers(socket.AF_UNIX, path) for path in folders.control_sockets())
         or answers(family, (host.encode(), int(port)), question)
     )

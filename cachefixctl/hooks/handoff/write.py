@@ -1,0 +1,103 @@
+"""Writing a handoff: a large session is asked once for its notes, and the Stop hook saves them.
+
+The model puts the notes in its reply rather than in a file. Claude Code asks the user before any write under
+`.claude`, and refuses it when nobody is there to answer, whereas a reply needs no permission.
+"""
+
+import os
+
+from cachefixctl.hooks import fastjson, state, window_id
+from cachefixctl.hooks.event import Event
+
+# From this version on, a Stop hook can continue a turn without the client showing it as an error.
+STOP_FEEDBACK_VERSION = (2, 1, 163)
+
+
+def register_session(event: Event) -> None:
+    """Only a registered session's handoff will load, and the user may ask for one at any size."""
+    if event.handoffs_on:
+        _record_location(event)
+        _keep_out_of_commits(event)
+
+
+def save_from_reply(event: Event) -> None:
+    if event.in_subagent or not event.can_hand_off:
+        return
+    notes = _between_tags(fastjson.string(event.fields, "last_assistant_message"), event.handoff_tag)
+    if not notes:
+        return
+    from cachefixd.base.files import write_atomically
+
+    path = event.handoff_path
+    try:
+        _record_location(event)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        write_atomically(path, f"{notes}\n".encode(errors="replace"))
+    except (OSError, ValueError) as error:
+        event.for_user.append(event.say("save_failed", error=error))
+        return
+    event.saved_handoff = True
+    event.for_user.append(event.say("saved", path=path))
+    _keep_out_of_commits(event)
+
+
+def request_if_due(event: Event) -> None:
+    if not event.handoffs_on or event.in_subagent:
+        return
+    path = event.handoff_path
+    written_ns = os.lstat(path).st_mtime_ns if os.path.lexists(path) else 0
+    record = _record_location(event)
+    if event.fields.get("stop_hook_active"):
+        # A Stop hook has already continued this turn, and doing so again could loop.
+        if record["handoff_asked"] and not written_ns and event.can_hand_off and not event.for_user:
+            event.for_user.append(event.say("not_saved", tag=event.handoff_tag))
+        return
+    call = event.last_call()
+    if call and call.context > event.options.eviction_limit and not record["handoff_asked"]:
+        state.update(event.session, {"handoff_asked": True})
+        already_written = event.saved_handoff or 0 < record["halted_ns"] < written_ns
+        if not event.can_hand_off:
+            event.for_user.append(event.say("linked_handoff", path=path))
+        elif not already_written:
+            _request(event, call.context, call.client_version)
+    if written_ns:
+        # The project may have become a repository since the session began.
+        _keep_out_of_commits(event)
+
+
+def _request(event: Event, context: int, client_version: tuple[int, ...]) -> None:
+    from cachefixctl.term.figures import tokens
+
+    sentences = (
+        event.say("handoff_due", now=tokens(context)),
+        event.say("write_handoff", tag=event.handoff_tag),
+        event.say("ask_for_clear"),
+    )
+    if client_version >= STOP_FEEDBACK_VERSION:
+        event.for_model.append(" ".join(sentences))
+    else:
+        event.block_reason = " ".join(sentences)
+    event.for_user.append(event.say("requested", now=tokens(context)))
+
+
+def _between_tags(reply: str, tag: str) -> str:
+    """The last text between the two tags. Each must be alone on its line, so that a mention is not one."""
+    lines = reply.split("\n") if tag in reply else []
+    notes, start = "", None
+    for number, line in enumerate(lines):
+        bare = line.strip(" \t\r`*")
+        if bare == f"<{tag}>":
+            start = number + 1
+        elif bare == f"</{tag}>" and start is not None:
+            notes, start = "\n".join(lines[start:number]), None
+    return notes.strip()
+
+
+def _record_location(event: Event) -> "fastjson.Json":
+    return state.update(event.session, window_id.session_location(event.project, event.transcript))
+
+
+def _keep_out_of_commits(event: Event) -> None:
+    from cachefixctl.hooks.handoff import git
+
+    git.exclude_handoffs(event.project)

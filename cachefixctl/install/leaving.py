@@ -1,16 +1,66 @@
-"""What it costs a conversation to go on without the daemon."""
+"""What happens to an edited conversation that goes on without the daemon, and the way out.
 
+Current models bind each thinking block to all that came before it. Without the daemon our edits are
+missing from that history, so the API refuses the thinking with a 400. Newer versions of Claude Code
+then drop their thinking and try again. Other clients send the same request, and fail, every time.
+"""
+
+import itertools
+import os
 from pathlib import Path
 
+import msgspec
+
+from cachefixctl.claude_code import sessions
+from cachefixctl.claude_code.file_change import FileChange, contents
 from cachefixctl.daemon import client
+from cachefixd.base.errors import UserError
 from cachefixd.pipeline.reports import ConversationReport
 
 BYPASS_WARNING = (
-    "An edited conversation that goes on without cachefixd"
-    " pays one cache rewrite and loses its earlier thinking."
+    "An edited conversation that goes on without cachefixd has one cache miss and loses its earlier"
+    " thinking. Old versions of Claude Code, such as 2.1.117, and SDK programs can instead get a 400 on"
+    " every request: `cachefixctl leave --help` has the way out."
 )
+
+
+class Stripped(msgspec.Struct):
+    """One transcript that had thinking in it."""
+
+    path: str
+    thinking_blocks: int
+    backup: str
 
 
 def edited_conversations(control: Path | None = None) -> list[ConversationReport]:
     """The recent ones, newest first. All of a user's daemons share them."""
     return [each for each in client.conversations(at=control) if each.edited_by]
+
+
+def strip_thinking(session: str, *, dry_run: bool) -> list[Stripped]:
+    """Remove the thinking from a session's transcripts, after copying each one that changes."""
+    if pid := sessions.running_process(session):
+        raise UserError(f"Session {session} is open in Claude Code (process {pid}). Quit it, and try again.")
+    done = []
+    for path in sessions.transcripts(session):
+        old = contents(path) or b""
+        new, count = sessions.without_thinking(old)
+        if not count:
+            continue
+        backup = _unused_backup(path)
+        if not dry_run:
+            change, times = FileChange(path, old, new), path.stat()
+            change.check()
+            FileChange(backup, None, old).apply()
+            change.apply()
+            # `claude --continue` picks the session whose file is the newest.
+            os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
+        done.append(Stripped(str(path), count, str(backup)))
+    return done
+
+
+def _unused_backup(path: Path) -> Path:
+    """Its name does not end in .jsonl, so that no tool counts it as a second transcript."""
+    suffixes = itertools.chain([""], (f".{number}" for number in itertools.count(2)))
+    backups = (path.with_name(f"{path.name}.before-cachefix{suffix}") for suffix in suffixes)
+    return next(each for each in backups if not each.exists())

@@ -11,14 +11,30 @@ from cachefixd.base.errors import UserError
 from cachefixd.base.files import write_atomically
 from cachefixd.settings.secrets import redacted
 
-_SECRET_MEMBER = re.compile(
-    r'("[^"]*(?:key|token|secret|pass|headers|auth)[^"]*"\s*:\s*)"(?:[^"\\]|\\.)*"', re.I
+_MEMBER = re.compile(r'"([^"]*)"(\s*:\s*)"((?:[^"\\]|\\.)*)"')
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SECRET_WORD = re.compile(
+    r".*(key|token|secret|password|passwd|passphrase)|keys|secrets|pass|pat|auth|authorization|headers"
+    r"|credentials?|cookie",
+    re.IGNORECASE,
 )
+# A name that ends like this holds a duration or a place, whatever its other words are.
+_HARMLESS_NAME = re.compile(r"_(MS|SECONDS|TTL|LIMIT|FILE|PATH|DIR)$")
+_SWITCH_VALUES = ("", "0", "1", "true", "false")
+_ANTHROPIC_KEY = re.compile(r"sk-ant-[\w-]+")
 
 
 def showable(line: str) -> str:
-    """`line` without passwords in URLs, members that look like credentials, or control characters."""
-    return printable(_SECRET_MEMBER.sub(r'\1"***"', redacted(line)))
+    """`line` without credentials or control characters."""
+    return printable(_ANTHROPIC_KEY.sub("***", _MEMBER.sub(_masked, redacted(line))))
+
+
+def _masked(member: re.Match[str]) -> str:
+    name, colon, value = member.groups()
+    secret = any(_SECRET_WORD.fullmatch(word) for word in _WORD.findall(name))
+    if not secret or _HARMLESS_NAME.search(name) or value.lower() in _SWITCH_VALUES:
+        return member[0]
+    return f'"{name}"{colon}"***"'
 
 
 @dataclass(frozen=True)
@@ -42,7 +58,7 @@ class FileChange:
             (side or b"").decode("utf-8-sig", "replace").expandtabs(4).splitlines()
             for side in (self.old, self.new)
         )
-        # Little context: the neighbours of a variable in `env` are often credentials.
+        # No context lines, because the neighbours of a variable in `env` are often credentials.
         lines = difflib.unified_diff(old, new, str(self.path), str(self.path), n=0, lineterm="")
         return "\n".join(map(showable, lines))
 

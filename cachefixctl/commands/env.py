@@ -1,4 +1,5 @@
 import shlex
+import sys
 
 import click
 
@@ -12,10 +13,17 @@ def command(as_json: bool) -> None:
     """Print the variables that send a client through the daemon.
 
     In bash, zsh or fish: eval "$(cachefixctl env)"
+
+    Keep a conversation on the daemon once it has begun there. Without it, an edited one has a cache
+    miss, and an old client or an SDK program can fail: see `cachefixctl leave --help`.
     """
+    from cachefixctl.install.leaving import BYPASS_WARNING
     from cachefixctl.install.shell import variables_for_shell
 
     variables, notes = variables_for_shell()
+    # Not under `eval`, where it would greet every new shell.
+    if sys.stdout.isatty():
+        notes.append(BYPASS_WARNING)
     for note in notes:
         say(f"Note: {note}", err=True)
     if as_json:

@@ -38,7 +38,11 @@ def install(names: tuple[str, ...], project: Path | None, yes: bool, dry_run: bo
     editor = Editor(settings_path(project))
     wanted = {*hooks.installed(editor.document), *(names or NAMES)}
     prompts.offer_to_replace_lastro(editor, wanted, yes=yes or dry_run)
-    prompts.warn_of_doubles(_set(editor.path, wanted, dry_run))
+    prompts.warn_of_duplicates(_set(editor.path, wanted, dry_run))
+    if not dry_run:
+        hooks.prepare()
+    if not names:
+        prompts.warn_of_canary()
     if project:
         say("The commands hold paths on this machine, so think twice before committing that file.")
 

@@ -10,8 +10,8 @@ from cachefixd.base.errors import UserError
 @click.option("--lines", "-n", type=click.IntRange(0), default=50, show_default=True, help="How many lines.")
 @click.option("--follow", "-f", is_flag=True, help="Keep printing new lines.")
 def command(lines: int, follow: bool) -> None:
-    """Show the service's log."""
-    reader = service.manager().log_command(lines, follow)
+    """Show the daemon's log."""
+    reader = service.log_source().log_command(lines, follow)
     try:
         os.execvp(reader[0], reader)
     except OSError as error:

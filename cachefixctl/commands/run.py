@@ -7,6 +7,9 @@ def command(program: tuple[str, ...]) -> None:
     """Run a program through a daemon of its own.
 
     It needs no service and edits no settings: `cachefixctl run -- claude --continue`.
+
+    Resume through it too. Without it, an edited conversation has a cache miss, and an old client or an
+    SDK program can fail: see `cachefixctl leave --help`.
     """
     from cachefixctl.install.wrapper import run
 

@@ -1,32 +1,39 @@
 import click
 
 from cachefixctl.install import leaving, service
+from cachefixctl.install.detached import Detached
 from cachefixctl.term.output import say
 from cachefixd.settings.load import load
 
 
 @click.group()
 def command() -> None:
-    """Start, stop or restart the service."""
+    """Start, stop or restart the service.
+
+    Without systemd or launchd, the daemon runs as a background process.
+    """
 
 
 @command.command()
 def start() -> None:
     """Start the daemon."""
-    manager = service.installed_manager()
+    runner = service.runner()
     load({})  # a bad config is named here rather than in the log
-    manager.start()
+    runner.start()
     _report("is running")
+    if isinstance(runner, Detached):
+        say("No service manager looks after it, so start it again after a reboot or a crash.")
 
 
 @command.command()
 def stop() -> None:
     """Stop the daemon once its replies in flight have ended."""
-    manager = service.installed_manager()
+    runner = service.runner()
     service.announce_wait()
-    manager.stop()
+    runner.stop()
+    login = "" if isinstance(runner, Detached) else "the next login or "
     say(
-        "The service is stopped until the next login or `cachefixctl service start`.\n"
+        f"cachefixd is stopped until {login}`cachefixctl service start`.\n"
         "Meanwhile a Claude Code that points at it cannot reach the API.\n"
         f"To go direct: `cachefixctl setup --undo`. {leaving.BYPASS_WARNING}"
     )
@@ -35,10 +42,10 @@ def stop() -> None:
 @command.command()
 def restart() -> None:
     """Restart the daemon once its replies in flight have ended."""
-    manager = service.installed_manager()
+    runner = service.runner()
     load({})  # the running daemon has its last good settings; a new one would not
     service.announce_wait()
-    manager.restart()
+    runner.restart()
     _report("has restarted")
 
 

@@ -5,12 +5,14 @@ from cachefixctl.term.output import dry_run_option
 
 
 @click.command()
-@click.option("--hooks", is_flag=True, help="Also install the context hooks.")
+@click.option("--hooks", is_flag=True, help="Also install all the context hooks, with the canary.")
 @click.option("--no-proxy", is_flag=True, help="Install only the status line, and the hooks if asked.")
 @click.option("--no-service", is_flag=True, help="Use a cachefixd that you keep running yourself.")
 @click.option("--no-statusline", is_flag=True, help="Leave the status line alone.")
 @click.option(
-    "--undo", is_flag=True, help="Take out the service, the routing, the status line and the hooks."
+    "--undo",
+    is_flag=True,
+    help="Take out the routing, the status line and the hooks, and the service with the last folder.",
 )
 @yes_option
 @dry_run_option

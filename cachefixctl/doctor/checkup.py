@@ -6,12 +6,13 @@ from functools import partial
 from pathlib import Path
 
 from cachefixctl.claude_code import routing
-from cachefixctl.claude_code.settings import Chain
+from cachefixctl.claude_code.settings import Chain, settings_path
 from cachefixctl.daemon import client as control
 from cachefixctl.doctor import client, daemon, lifetime
-from cachefixctl.doctor.findings import Finding, advice
-from cachefixctl.install import hooks, service
-from cachefixctl.install.plan import routed_files
+from cachefixctl.doctor.findings import Finding
+from cachefixctl.install import hooks, permission, service
+from cachefixctl.install.plan import other_routed_files
+from cachefixctl.install.receipt import routed_files
 from cachefixd.app.control.reports import Status
 from cachefixd.base.errors import UserError
 
@@ -38,8 +39,7 @@ def _checks() -> list[Check]:
         return [daemon.config, lambda: [silent], partial(client.route, None), client.commands]
     chain = [daemon.unit, daemon.process, daemon.port, daemon.upstream, client.route, daemon.shell_variables]
     if _proxy_declined(status):
-        note = advice("Claude Code goes direct, without the proxy.", "`cachefixctl setup` adds it.")
-        return [daemon.config, lambda: [note], client.commands]
+        return [daemon.config, client.direct, client.commands]
     return [
         daemon.config,
         *(partial(check, status) for check in chain),
@@ -49,9 +49,14 @@ def _checks() -> list[Check]:
 
 
 def _proxy_declined(status: Status | None) -> bool:
-    """Whether the user has set up only the status line or the hooks."""
+    """Whether the user has set up only the status line or the hooks, or may not use the proxy."""
     with suppress(UserError):
         base_url = Chain.read(Path.cwd()).environment().get(routing.BASE_URL, "")
-        if not (status or service.manager().installed() or routed_files() or routing.loopback_port(base_url)):
+        if str(settings_path()) in routed_files() or routing.loopback_port(base_url):
+            return False
+        if permission.objection(service.url(status), Chain.read().environment()):
+            return True
+        # A daemon that another Claude Code folder uses says nothing about this one.
+        if other_routed_files() or not (status or service.manager().installed()):
             return any(hooks.installed(each) or hooks.has_status_line(each) for each in hooks.in_force())
     return False

@@ -7,7 +7,7 @@ from cachefixctl.claude_code import routing
 from cachefixctl.claude_code.routing import BASE_URL, same_place
 from cachefixctl.claude_code.settings import Chain, managed_documents, settings_path
 from cachefixctl.doctor.findings import Finding, advice, fault, ok
-from cachefixctl.install import hooks, service
+from cachefixctl.install import hooks, permission, service
 from cachefixd.api.hosts import ANTHROPIC_URL, is_anthropic
 from cachefixd.app.control.reports import Status
 from cachefixd.settings.secrets import redacted
@@ -18,8 +18,13 @@ def route(status: Status | None) -> Iterator[Finding]:
     environ, source = chain.environment(), chain.source_of(BASE_URL)
     routing.refuse_cloud(environ)
     url, current = service.url(status), environ.get(BASE_URL) or ANTHROPIC_URL
+    objection = permission.objection(url, environ)
+    if objection and same_place(current, url):
+        undo = "Run `cachefixctl setup --undo`." if source else f"Unset {BASE_URL}, in your profile too."
+        yield fault(f"Going through cachefixd bypasses your organisation's policy. {objection}", undo)
+        return
     if not same_place(current, url):
-        fix = "Run `cachefixctl setup`."
+        fix = objection or "Run `cachefixctl setup`."
         if source in [each.path for each in managed_documents()]:
             fix = "Your administrator sets that file, and nothing of yours outranks it."
         elif source and source != settings_path():
@@ -47,10 +52,21 @@ def route(status: Status | None) -> Iterator[Finding]:
         )
 
 
+def direct() -> Iterator[Finding]:
+    objection = permission.objection(service.url(None), Chain.read().environment())
+    yield advice("Claude Code goes direct, without the proxy.", objection or "`cachefixctl setup` adds it.")
+
+
 def commands() -> Iterator[Finding]:
     documents = hooks.in_force()
     faults = hooks.faults(documents)
     yield from (Finding("fault", each) for each in faults)
+    for each in documents:
+        if hooks.has_status_line(each) and "refreshInterval" not in each.section("statusLine"):
+            yield advice(
+                f"The status line in {each.path} has no refreshInterval, so its countdown freezes.",
+                "`cachefixctl setup --no-proxy` adds it, and leaves the proxy as it is.",
+            )
     if names := list(dict.fromkeys(name for each in documents for name in hooks.installed(each))):
         yield from (Finding("fault", each) for each in hooks.bad_variables())
         if not faults:

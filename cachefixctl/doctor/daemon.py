@@ -28,7 +28,10 @@ def unit(status: Status | None) -> Iterator[Finding]:
     if not manager.installed():
         if status:
             yield advice(
-                "cachefixd does not run as a service.", "`cachefixctl setup` starts it at every login."
+                "cachefixd does not run as a service.",
+                "`cachefixctl service stop` and then `cachefixctl setup` make it one."
+                if manager.available()
+                else "There is no service manager, so run `cachefixctl service start` after each reboot.",
             )
         return
     manager.check()
@@ -37,7 +40,7 @@ def unit(status: Status | None) -> Iterator[Finding]:
     elif status and not manager.running():
         yield fault(
             f"Process {status.pid} is a cachefixd that keeps the service from starting.",
-            "Stop it, then run `cachefixctl service start`.",
+            f"Run `kill {status.pid}`, then `cachefixctl service start`.",
         )
     else:
         yield ok(f"The service is installed under {manager.name}.")
@@ -45,13 +48,15 @@ def unit(status: Status | None) -> Iterator[Finding]:
 
 def process(status: Status | None) -> Iterator[Finding]:
     if not status:
-        installed = service.manager().installed()
+        manager = service.manager()
         yield fault(
             "cachefixd is not running.",
             "Run `cachefixctl service start`. If it fails, see `cachefixctl logs`; if cachefix or its Python"
             " has moved, run `cachefixctl setup`."
-            if installed
-            else "Run `cachefixctl setup`.",
+            if manager.installed()
+            else "Run `cachefixctl setup`."
+            if manager.available()
+            else "Run `cachefixctl service start`, then `cachefixctl setup --no-service`.",
         )
         return
     yield ok(f"cachefixd {status.version} is running.")
@@ -88,16 +93,16 @@ def port(status: Status | None) -> Iterator[Finding]:
             "The Node proxy's service is still enabled, and will want the port.", node_proxy.how_to_stop()
         )
     if status:
-        service.prove_ours(url, status.instance)
+        service.verify_ours(url, status.instance)
         yield ok(f"It answers at {url}.")
     # An installed socket unit holds the port even when the daemon is down.
     elif kind in ("stranger", "cachefixd") and not service.manager().installed():
-        service.prove_ours(url, "")
+        service.verify_ours(url, "")
 
 
 def upstream(status: Status | None) -> Iterator[Finding]:
     if status:
-        yield ok(f"It reaches {redacted(service.prove_upstream())}.")
+        yield ok(f"It reaches {redacted(service.verify_upstream())}.")
 
 
 def shell_variables(status: Status | None) -> Iterator[Finding]:
@@ -114,5 +119,5 @@ def shell_variables(status: Status | None) -> Iterator[Finding]:
         if unseen:
             yield advice(
                 f"The service does not see this shell's {', '.join(sorted(unseen))}.",
-                "`cachefixctl setup` carries them over.",
+                "`cachefixctl setup` saves them in the config file.",
             )

@@ -1,4 +1,4 @@
-"""The course of `cachefixctl ab`: every task under both arms, each run in a copy of the project."""
+"""The steps of `cachefixctl ab`: every task under both arms, each run in a copy of the project."""
 
 import shlex
 from collections.abc import Iterator
@@ -48,7 +48,7 @@ class Experiment:
             yield f"  {arm.name}: {'; '.join(self._describe(arm))}"
         if judged := sum(bool(trial.task.rubric) for trial in trials):
             model = tasks.judge_model or "your default model"
-            yield f"A blind judge without tools marks {counted(judged, 'answer')}, on {model}."
+            yield f"A blind judge without tools scores {counted(judged, 'answer')}, on {model}."
         cap = f"or past {dollars(tasks.max_usd)}" if tasks.max_usd else "and has no cap on its cost (max_usd)"
         yield f"A run is stopped after {span(tasks.timeout_seconds)}, {cap}."
         yield f"Each works in a copy of {self._project.root} ({counted(files, 'file')}, {size / 1e6:.1f} MB)."
@@ -68,7 +68,7 @@ class Experiment:
 
     def run(self, trials: list[Trial], workers: int) -> None:
         """Saves each run as it ends. One that met a fault is not saved, so the next start repeats it."""
-        # Runs are copied from one snapshot, so that work in the project meanwhile cannot tilt them.
+        # Runs are copied from one snapshot, so that work in the project meanwhile cannot affect them.
         with self._project.copy(self._processes) as snapshot, ThreadPoolExecutor(workers) as pool:
             waiting = iter(trials)
             running: dict[Future[Run], Trial] = {}

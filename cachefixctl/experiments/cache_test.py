@@ -19,16 +19,16 @@ STEPS = ("fresh", "resume", "continue")
 PROMPT = "Use no tools, and reply with the one word OK."
 
 # The client prints this limit in its Bash tool's description. Tools lead the prompt, so a value of its own
-# gives an arm a cache of its own; a mark in the system prompt would leave the tools shared.
-MARK = "BASH_MAX_TIMEOUT_MS"
-MARKS = range(600_001, 1_000_000)
+# gives an arm a cache of its own; a salt in the system prompt would leave the tools shared.
+SALT = "BASH_MAX_TIMEOUT_MS"
+SALTS = range(600_001, 1_000_000)
 
 COLUMNS = (
     Column("route", "Route", words),
     Column("step", "Step", words),
     Column("cache_read", "Read", whole),
     Column("cache_write", "Written", whole),
-    Column("lost", "Lost", whole),
+    Column("lost", "Missed", whole),
     Column("hit_rate", "Hit rate", percent),
     USD,
 )
@@ -55,9 +55,9 @@ class CacheTest:
         ]
 
     def run(self) -> Report:
-        marks = secrets.SystemRandom().sample(MARKS, len(self._routes))
+        salts = secrets.SystemRandom().sample(SALTS, len(self._routes))
         rows = [
-            row for route, mark in zip(self._routes, marks, strict=True) for row in self._arm(route, mark)
+            row for route, salt in zip(self._routes, salts, strict=True) for row in self._arm(route, salt)
         ]
         lost = {route.kind: _lost(rows, route.kind) for route in self._routes}
         return Report(
@@ -66,8 +66,8 @@ class CacheTest:
             {"lost": lost, "isolated": _isolated(rows)},
         )
 
-    def _arm(self, route: Route, mark: int) -> Iterator[Row]:
-        launch = Launch(route, ["--model", self._model] if self._model else [], {MARK: str(mark)})
+    def _arm(self, route: Route, salt: int) -> Iterator[Row]:
+        launch = Launch(route, ["--model", self._model] if self._model else [], {SALT: str(salt)})
         with empty_folder() as folder:
             (folder / "CLAUDE.md").write_text("This is a scratch project for a test of the cache.\n")
             self._claude.processes.require(["git", "init", "--quiet"], folder)
@@ -118,12 +118,12 @@ def _verdict(rows: list[Row], direct: int, proxied: int) -> list[str]:
             f"Nothing was cached ({', '.join(uncached)}). Check your gateway and DISABLE_PROMPT_CACHING."
         ]
     elif direct or proxied:
-        lines = [f"Resuming lost {direct:,} cached tokens direct, and {proxied:,} through cachefixd."]
+        lines = [f"Resuming missed {direct:,} cached tokens direct, and {proxied:,} through cachefixd."]
     else:
         lines = ["Resuming kept the whole cache, both direct and through cachefixd."]
     lines.append("Routes verified: cachefixd recorded every proxied call, and no direct one.")
     if not _isolated(rows):
-        lines.append("A fresh run found part of its prompt cached already, so compare losses and not costs.")
+        lines.append("A fresh run found part of its prompt cached already, so compare misses and not costs.")
     if len({row["model"] for row in rows}) > 1:
         lines.append("The model changed between runs, and each model has its own cache. Try with --model.")
     return lines

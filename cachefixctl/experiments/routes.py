@@ -11,9 +11,10 @@ from cachefixctl.claude_code import routing
 from cachefixctl.claude_code.routing import BASE_URL
 from cachefixctl.claude_code.settings import Chain, managed_documents
 from cachefixctl.daemon import private
-from cachefixctl.install import inherit
+from cachefixctl.install import inherit, permission
 from cachefixctl.install.private_environment import private_environment
 from cachefixd.accounting.calls import calls_since
+from cachefixd.api.hosts import is_anthropic
 from cachefixd.base import paths
 from cachefixd.base.errors import UserError
 from cachefixd.settings.load import load
@@ -61,7 +62,7 @@ class Route:
                 f"{source} sets {BASE_URL}, which nothing outranks, so the route cannot be"
                 " chosen. Ask your administrator."
             )
-        environ = private_environment(environ, project)
+        client_environ, environ = environ, private_environment(environ, project)
         settings = load(environ)
         # After set-up the client's base URL is the daemon's, and the way that it went before is the upstream.
         upstream = settings.proxy.upstream
@@ -70,6 +71,8 @@ class Route:
                 f"The upstream, {redacted(upstream)}, is itself a cache proxy, so there is no direct route."
                 f" Set {inherit.UPSTREAM} to the API or to your gateway."
             )
+        if kind == "proxied" or not is_anthropic(upstream):
+            permission.require(None, client_environ)
         if kind == "proxied" and settings.paused:
             raise UserError("cachefixd is paused, so it would change nothing. Run `cachefixctl resume`.")
         return cls(kind, upstream, environ)

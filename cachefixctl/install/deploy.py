@@ -2,59 +2,68 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
 
 from cachefixctl.claude_code.file_change import FileChange, contents
 from cachefixctl.claude_code.routing import same_place
 from cachefixctl.daemon import client
 from cachefixctl.install import config, service
 from cachefixctl.install.listener import identify
-from cachefixctl.install.manager import Manager
+from cachefixctl.install.manager import Job, Manager
 from cachefixctl.install.plan import Plan
 from cachefixctl.install.receipt import Receipt
 from cachefixd import __version__
 from cachefixd.base import paths
 from cachefixd.base.errors import UserError
+from cachefixd.settings.load import load
 from cachefixd.settings.secrets import redacted
 
 
 def check_ready(plan: Plan, manager: Manager | None) -> None:
-    """With no manager, the user runs the daemon."""
+    """Refuse early if the daemon could not be started. Without a manager it has to be running already."""
     status = service.status()
     if manager is None:
         if not status:
-            raise UserError("cachefixd is not running. Start `cachefixd`, then try again.")
+            raise UserError(f"cachefixd is not running. {service.how_to_start_by_hand()}")
         return
     manager.check()
     if status and not manager.running():
         raise UserError(
             f"A cachefixd that is not the service is running (process {status.pid})."
-            " Stop it, or keep it with `cachefixctl setup --no-service`."
+            f" Stop it with `kill {status.pid}`, or keep it with `cachefixctl setup --no-service`."
         )
     # Where the service is installed but failing, its socket unit holds the port and nothing answers.
     if not manager.installed() and identify(plan.url).kind != "nobody":
-        service.prove_ours(plan.url, status.instance if status else "")
+        service.verify_ours(plan.url, status.instance if status else "")
 
 
 def deploy(plan: Plan, manager: Manager | None, then: Callable[[], object]) -> None:
-    """Call `then` once the daemon is proved to be ours and to reach its upstream."""
+    """Call `then` once the daemon is known to be ours and to reach its upstream."""
     receipt, old_config = Receipt.read(), contents(paths.config_file())
-    units = manager.render(plan.job) if manager else []
+    units = plan.units(manager)
     try:
         config.apply(plan.config)
         if manager:
             _start(manager, units)
-        _prove(plan)
+        _verify(plan)
         then()
     except BaseException:
         FileChange.of(paths.config_file(), old_config).apply()
         receipt.write()
         with suppress(UserError):
-            if manager and all(unit.old is None for unit in units):
+            if manager and units and all(unit.old is None for unit in units):
                 manager.remove()
             elif manager:
                 _start(manager, [FileChange.of(unit.path, unit.old) for unit in units])
             client.reload()
         raise
+
+
+def hand_over(manager: Manager, claude_dir: Path) -> None:
+    """Have the service write its files into another Claude Code folder. All else about it stays."""
+    job = replace(Job.of(load({}).proxy, {}), environment=manager.environment()).writing_to(claude_dir)
+    _start(manager, manager.render(job))
 
 
 def _start(manager: Manager, units: list[FileChange]) -> None:
@@ -72,8 +81,8 @@ def _start(manager: Manager, units: list[FileChange]) -> None:
         manager.start()
 
 
-def _prove(plan: Plan) -> None:
-    service.prove_ours(plan.url, service.await_status().instance)
+def _verify(plan: Plan) -> None:
+    service.verify_ours(plan.url, service.await_status().instance)
     in_force = client.reload()
     upstream = in_force.settings["proxy"]["upstream"]
     if not same_place(upstream, redacted(plan.upstream)):
@@ -82,4 +91,4 @@ def _prove(plan: Plan) -> None:
             f"The daemon's upstream is {upstream}, not {redacted(plan.upstream)}, because of {cause}."
             " Remove that from the daemon's environment, then try again."
         )
-    service.prove_upstream()
+    service.verify_upstream()

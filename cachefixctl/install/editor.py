@@ -6,7 +6,8 @@ from typing import Any
 
 from cachefixctl.claude_code.document import Document, Json
 from cachefixctl.claude_code.file_change import FileChange
-from cachefixctl.install.receipt import FileRecord, Receipt, record
+from cachefixctl.claude_code.settings import settings_path
+from cachefixctl.install.receipt import FileRecord, Receipt, record, routed_files
 from cachefixd.base.errors import UserError
 
 _SECTIONS = ("env", "hooks")
@@ -21,7 +22,9 @@ class Editor:
         self.document = Document.read(path)
         known = Receipt.read().files.get(str(path))
         self._first_edit = known is None
-        self.record = known or FileRecord(existed=self.document.original is not None)
+        self.record = known or FileRecord(
+            existed=self.document.original is not None, claude_dir=str(settings_path().parent)
+        )
 
     def put(self, name: str, value: Any) -> None:
         """Set a top-level key; an empty value removes it."""
@@ -68,6 +71,8 @@ class Editor:
             if change.changes and self._first_edit and not self.backup.exists():
                 FileChange(self.backup, None, change.old).apply()
             # The receipt goes first: after a crash, it may list too much but never too little.
+            if str(self.path) not in routed_files():
+                receipt.files.pop(str(self.path), None)  # so that it comes after the files routed earlier
             receipt.files[str(self.path)] = self.record
             receipt.write()
         change.apply()

@@ -7,11 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from cachefixctl.claude_code.document import Document, Json
-from cachefixctl.claude_code.settings import Chain
+from cachefixctl.claude_code.settings import Chain, settings_path
 from cachefixctl.hooks import NAMES, catalog, options
 from cachefixctl.install.editor import Editor
 from cachefixctl.install.receipt import Entry
 from cachefixd.base.errors import UserError
+
+# Claude Code otherwise runs the status line only when something happens, so in a pause the countdown
+# would freeze and a stopped daemon would not show.
+REFRESH_SECONDS = 5
+
+# The hooks to name in advice. The canary is left out, because it changes every reply.
+USUAL = tuple(name for name in NAMES if name != "canary")
 
 # Each script of Lastro's, and the hooks of ours that do its job.
 _LASTRO = {
@@ -48,6 +55,13 @@ def set_hooks(editor: Editor, names: Collection[str]) -> None:
     editor.put("hooks", _with(table, returning))
 
 
+def prepare() -> None:
+    """Build and cache the price table now. Otherwise the first hook or status line would wait for it."""
+    from cachefixd.api.prices import Prices
+
+    Prices()
+
+
 def in_force(project: Path | None = None) -> list[Document]:
     """Every settings file of a project, by default the working folder. The hooks of all of them run."""
     return Chain.read(project or Path.cwd()).documents
@@ -59,7 +73,7 @@ def environment(project: Path | None = None) -> dict[str, str]:
 
 
 def bad_variables(project: Path | None = None) -> list[str]:
-    """A hook names these too, but on a stderr that Claude Code does not show."""
+    """The hooks' variables with bad values. A hook reports them too, but Claude Code hides its stderr."""
     found: list[str] = []
     options.overrides(environment(project), found)
     return [f"{each}." for each in found]
@@ -67,32 +81,34 @@ def bad_variables(project: Path | None = None) -> list[str]:
 
 def faults(documents: list[Document]) -> list[str]:
     """What is wrong with our commands in these files, each with its fix."""
-    stranded = [
+    missing = [
         f"{document.path} runs {program}, which is gone. Run `cachefixctl {repair}`."
         for document in documents
         for repair, found in (
-            ("hooks install", _our_commands(document)),
+            (_install_command(document), _our_commands(document)),
             ("setup", _our_status_line(document)),
         )
         for program in sorted({path for command in found for path in _missing_paths(command)})
     ]
-    return stranded + doubled(documents)
+    return missing + duplicated(documents)
 
 
-def doubled(documents: list[Document]) -> list[str]:
+def duplicated(documents: list[Document]) -> list[str]:
     """A sentence for each case of two hooks doing one job."""
-    clashes = []
+    duplicates = []
     for index, document in enumerate(documents):
         names = installed(document)
         for other in documents:
             if scripts := lastro_conflicts(other, names):
-                clashes.append(f"Lastro's {', '.join(scripts)} in {other.path} will fire beside ours.")
+                duplicates.append(f"Lastro's {', '.join(scripts)} in {other.path} will fire beside ours.")
         for other in documents[:index]:
             # Claude Code runs identical commands once.
             identical = _our_commands(document) == _our_commands(other)
             if not identical and (both := [name for name in names if name in installed(other)]):
-                clashes.append(f"{', '.join(both)} will fire twice: from {other.path} and {document.path}.")
-    return [f"{clash} Remove one of the two." for clash in clashes]
+                duplicates.append(
+                    f"{', '.join(both)} will fire twice: from {other.path} and {document.path}."
+                )
+    return [f"{each} Remove one of the two." for each in duplicates]
 
 
 def add_status_line(editor: Editor) -> bool:
@@ -100,7 +116,9 @@ def add_status_line(editor: Editor) -> bool:
     current = editor.document.section("statusLine")
     if current and not has_status_line(editor.document):
         return False
-    editor.put("statusLine", current | {"type": "command", "command": shlex.join(catalog.statusline_argv())})
+    ours = current | {"type": "command", "command": shlex.join(catalog.statusline_argv())}
+    ours.setdefault("refreshInterval", REFRESH_SECONDS)
+    editor.put("statusLine", ours)
     return True
 
 
@@ -190,6 +208,12 @@ def _our_commands(document: Document) -> set[str]:
 def _conflict(command: str, names: Collection[str]) -> str | None:
     script = _LASTRO_SCRIPT.search(command)
     return script[1] if script and _LASTRO[script[1].lower()].intersection(names) else None
+
+
+def _install_command(document: Document) -> str:
+    """Installs again exactly the hooks that the file has."""
+    project = [] if document.path == settings_path() else ["--project", str(document.path.parents[1])]
+    return shlex.join(["hooks", "install", *installed(document), *project])
 
 
 def _our_status_line(document: Document) -> set[str]:

@@ -1,6 +1,7 @@
 """The way that the client reaches the API today, which the daemon has to take over."""
 
 import os
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -35,7 +36,7 @@ def is_cache_proxy(url: str, environ: Mapping[str, str]) -> bool:
 
 
 def gateway(environ: Mapping[str, str]) -> str | None:
-    """The client's base URL, where that is a way to the API."""
+    """The client's base URL, unless it leads to a cache proxy."""
     url = environ.get(BASE_URL, "").strip()
     return url if url and not is_cache_proxy(url, environ) else None
 
@@ -43,6 +44,9 @@ def gateway(environ: Mapping[str, str]) -> str | None:
 def daemon_environment(environ: Mapping[str, str], *, from_node: bool) -> dict[str, str]:
     """`environ`, with the base URL as the upstream, or else with what the Node proxy's service had."""
     given = {name: value for name, value in environ.items() if value}
+    # On macOS the daemon ignores SSL_CERT_FILE, so that file has to become proxy.ca_file.
+    if sys.platform == "darwin" and os.path.isfile(given.get("SSL_CERT_FILE", "")):
+        given.setdefault("NODE_EXTRA_CA_CERTS", given["SSL_CERT_FILE"])
     if url := gateway(environ):
         return {UPSTREAM: url} | given
     return (node_proxy.service_environment() if from_node else {}) | given

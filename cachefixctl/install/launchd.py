@@ -2,15 +2,31 @@
 
 import os
 import plistlib
+import re
 import time
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
+
+import psutil
 
 from cachefixctl.claude_code.file_change import FileChange
-from cachefixctl.install.manager import WITHOUT_SERVICE, Job, Manager, call, succeeds, template
-from cachefixd.base import paths
+from cachefixctl.install.manager import (
+    WITHOUT_SERVICE,
+    Job,
+    Manager,
+    call,
+    end_process,
+    log_file,
+    succeeds,
+    tail_command,
+    template,
+)
+from cachefixd.base.errors import UserError
 
 LABEL = "cachefixd"
 _POLL_SECONDS = 0.1
+_LAUNCHD_STOP_SECONDS = 20  # its default ExitTimeOut
 
 
 def agent_folder() -> Path:
@@ -24,7 +40,7 @@ class Launchd(Manager):
         self._domain = f"gui/{os.getuid()}"
         self._target = f"{self._domain}/{LABEL}"
         self._file = agent_folder() / f"{LABEL}.plist"
-        self._log = paths.state_dir() / "cachefixd.log"
+        self._log = log_file()
 
     def files(self) -> list[Path]:
         return [self._file]
@@ -38,6 +54,9 @@ class Launchd(Manager):
             "StandardErrorPath": str(self._log),
         }
         return [FileChange.of(self._file, plistlib.dumps(agent))]
+
+    def environment(self) -> dict[str, str]:
+        return dict(self._agent().get("EnvironmentVariables", {}))
 
     def check(self) -> None:
         call("launchctl", "print", self._domain, advice=f"Log in at the Mac's screen. {WITHOUT_SERVICE}")
@@ -63,11 +82,10 @@ class Launchd(Manager):
     def stop(self) -> None:
         if not self._loaded():
             return
-        # bootout can return, with an error, while the daemon is still finishing its replies.
+        stop_seconds = self._agent().get("ExitTimeOut", _LAUNCHD_STOP_SECONDS)
+        self._finish_replies(stop_seconds)
+        # bootout can return, with an error, while the job is still exiting.
         succeeds("launchctl", "bootout", self._target)
-        stop_seconds = (
-            plistlib.loads(self._file.read_bytes()).get("ExitTimeOut", 0) if self.installed() else 0
-        )
         deadline = time.monotonic() + stop_seconds
         while self._loaded():
             if time.monotonic() > deadline:
@@ -81,7 +99,20 @@ class Launchd(Manager):
         self.start()
 
     def log_command(self, lines: int, follow: bool) -> list[str]:
-        return ["tail", "-n", str(lines), *(["-F"] if follow else []), str(self._log)]
+        return tail_command(lines, follow)
+
+    def _finish_replies(self, seconds: float) -> None:
+        """End the daemon ourselves, and wait for it.
+
+        launchd cuts an agent's ExitTimeOut to 60 seconds, so `bootout` alone would kill longer replies.
+        KeepAlive then starts a new daemon, which is booted out before it has anything to finish.
+        """
+        with suppress(UserError, psutil.Error):
+            if pid := re.search(r"^\s*pid = (\d+)$", call("launchctl", "print", self._target), re.MULTILINE):
+                end_process(psutil.Process(int(pid[1])), seconds)
+
+    def _agent(self) -> dict[str, Any]:
+        return dict(plistlib.loads(self._file.read_bytes())) if self.installed() else {}
 
     def _loaded(self) -> bool:
         return succeeds("launchctl", "print", self._target)

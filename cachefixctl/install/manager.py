@@ -1,24 +1,33 @@
-"""What systemd and launchd have in common."""
+"""What the ways of running the daemon have in common: systemd, launchd and a detached process."""
 
 import os
 import shlex
 import subprocess
+import sys
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import psutil
 
 from cachefixctl.claude_code.file_change import FileChange
 from cachefixctl.daemon.private import daemon_command
 from cachefixctl.term.text import printable
+from cachefixd.base import paths
 from cachefixd.base.errors import UserError
 from cachefixd.proxy.settings import ProxySettings
 
-# Read before the config file is, or by libraries, so they cannot go into that file.
+# These are read before the config file, or by libraries, so they cannot be saved in that file.
 FOLDER_VARIABLES = ("CLAUDE_CONFIG_DIR", "XDG_CONFIG_HOME", "XDG_STATE_HOME")
+# macOS checks certificates against the keychain, and ignores these two.
 TRUST_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR")
 
 _EXIT_MARGIN_SECONDS = 15
+_KILL_SECONDS = 5
+_POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -34,7 +43,7 @@ class Job:
     @classmethod
     def of(cls, proxy: ProxySettings, environ: Mapping[str, str]) -> "Job":
         folders = {name: os.environ.get(name) for name in FOLDER_VARIABLES}
-        trust = {name: environ.get(name) for name in TRUST_VARIABLES}
+        trust = {name: environ.get(name) for name in TRUST_VARIABLES if sys.platform != "darwin"}
         return cls(
             command=daemon_command(),
             environment={
@@ -44,11 +53,32 @@ class Job:
             },
             bind=proxy.bind,
             port=proxy.port,
-            stop_seconds=int(proxy.drain_seconds) + _EXIT_MARGIN_SECONDS,
+            stop_seconds=stop_seconds(proxy),
         )
 
+    def writing_to(self, claude_dir: Path) -> "Job":
+        return replace(self, environment=self.environment | {"CLAUDE_CONFIG_DIR": str(claude_dir)})
 
-class Manager(ABC):
+
+class Runner(ABC):
+    """What `cachefixctl service` and `cachefixctl logs` need."""
+
+    @abstractmethod
+    def start(self) -> None: ...
+
+    @abstractmethod
+    def stop(self) -> None: ...
+
+    @abstractmethod
+    def restart(self) -> None: ...
+
+    @abstractmethod
+    def log_command(self, lines: int, follow: bool) -> list[str]: ...
+
+
+class Manager(Runner):
+    """A service manager, which also starts the daemon at login and after a crash."""
+
     name: str
 
     @abstractmethod
@@ -70,23 +100,22 @@ class Manager(ABC):
 
     @abstractmethod
     def activate(self, changed: list[Path]) -> None:
-        """Take up the files, of which `changed` are new, and start at every login."""
+        """Load the service's files, of which `changed` are new, and have it start at every login."""
 
     @abstractmethod
     def remove(self) -> None:
         """Stop, and delete the files."""
 
     @abstractmethod
-    def start(self) -> None: ...
+    def environment(self) -> dict[str, str]:
+        """The variables of the job that is installed."""
 
-    @abstractmethod
-    def stop(self) -> None: ...
-
-    @abstractmethod
-    def restart(self) -> None: ...
-
-    @abstractmethod
-    def log_command(self, lines: int, follow: bool) -> list[str]: ...
+    def available(self) -> bool:
+        try:
+            self.check()
+        except UserError:
+            return False
+        return True
 
     def installed(self) -> bool:
         return any(path.exists() for path in self.files())
@@ -94,6 +123,33 @@ class Manager(ABC):
     def _delete_files(self) -> None:
         for path in self.files():
             path.unlink(missing_ok=True)
+
+
+def stop_seconds(proxy: ProxySettings) -> int:
+    """How long a stopping daemon may take to finish its replies."""
+    return int(proxy.drain_seconds) + _EXIT_MARGIN_SECONDS
+
+
+def end_process(process: psutil.Process, seconds: float) -> None:
+    """Ask a daemon to stop, and kill it if it is still there after `seconds`."""
+    with suppress(psutil.NoSuchProcess):
+        for send, patience in ((process.terminate, seconds), (process.kill, _KILL_SECONDS)):
+            send()
+            deadline = time.monotonic() + patience
+            while time.monotonic() < deadline:
+                # A container may have nothing that reaps a finished process.
+                if not process.is_running() or process.status() == psutil.STATUS_ZOMBIE:
+                    return
+                time.sleep(_POLL_SECONDS)
+
+
+def log_file() -> Path:
+    """Where the daemon logs when systemd's journal does not collect its output."""
+    return paths.state_dir() / "cachefixd.log"
+
+
+def tail_command(lines: int, follow: bool) -> list[str]:
+    return ["tail", "-n", str(lines), *(["-F"] if follow else []), str(log_file())]
 
 
 def template(folder: str, name: str) -> bytes:
@@ -126,5 +182,5 @@ def call(*command: str, advice: str = "See `cachefixctl logs`.") -> str:
 
 WITHOUT_SERVICE = (
     "Without a service manager, use `cachefixctl run -- claude`,"
-    " or keep `cachefixd` running yourself and use `cachefixctl setup --no-service`."
+    " or run `cachefixctl service start` and then `cachefixctl setup --no-service`."
 )

@@ -1,17 +1,20 @@
 """What `setup` will do about the proxy, worked out before anything is changed."""
 
 import os
+import sys
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from cachefixctl.claude_code import routing
+from cachefixctl.claude_code.file_change import FileChange
 from cachefixctl.claude_code.routing import BASE_URL, loopback_port, same_place
-from cachefixctl.claude_code.settings import Chain, managed_documents
-from cachefixctl.install import inherit, node_proxy
+from cachefixctl.claude_code.settings import Chain, managed_documents, settings_path
+from cachefixctl.install import inherit, node_proxy, permission
 from cachefixctl.install.editor import Editor
 from cachefixctl.install.listener import identify
-from cachefixctl.install.manager import Job
-from cachefixctl.install.receipt import Change, Receipt
+from cachefixctl.install.manager import Job, Manager
+from cachefixctl.install.receipt import Change, routed_files
 from cachefixd.api.hosts import ANTHROPIC_URL, is_anthropic
 from cachefixd.base.errors import UserError
 from cachefixd.proxy.settings import ProxySettings
@@ -28,6 +31,13 @@ class Plan:
     config: dict[Key, Any]
     job: Job
     notes: list[str]
+    joins: bool  # another Claude Code folder set the daemon up, and this one only shares it
+
+    def units(self, manager: Manager | None) -> list[FileChange]:
+        """The changes to the service's files."""
+        if manager is None or (self.joins and manager.installed()):
+            return []
+        return manager.render(self.job)
 
     def route(self, editor: Editor) -> None:
         """Point the client at the daemon."""
@@ -52,33 +62,62 @@ def adopt_base_url(editor: Editor, url: Any, upstream: str) -> None:
     editor.record.env[BASE_URL] = Change(None if is_anthropic(upstream) else upstream, url)
 
 
-def routed_files() -> set[str]:
-    return {path for path, each in Receipt.read().files.items() if BASE_URL in each.env}
+def other_routed_files() -> list[str]:
+    """The settings files of the user's other Claude Code folders that still point at the daemon."""
+    return [path for path in routed_files() if path != str(settings_path()) and _still_routed(Path(path))]
+
+
+def _still_routed(path: Path) -> bool:
+    try:
+        return is_routed(Editor(path))
+    except UserError:
+        return True  # once the file is mended, it will need the daemon
 
 
 def make_plan(editor: Editor) -> Plan:
-    theirs = _users_environment(editor)
-    routing.refuse_cloud(theirs)
-    routed = routed_files()
-    environ = inherit.daemon_environment(theirs, from_node=not routed)
-    proxy = load(environ).proxy
-    url = routing.daemon_url(proxy)
-    _refuse_obstacles(proxy, theirs.get(BASE_URL, ""))
-    if not is_routed(editor) and (others := routed - {str(editor.path)}):
-        _refuse_second_upstream(environ.get(inherit.UPSTREAM, ANTHROPIC_URL), min(others))
-    notes = [f"{name} has no effect on cachefix, so it is not carried over." for name in ignored(environ)]
-    if (gateway := inherit.gateway(theirs)) and not same_place(gateway, proxy.upstream):
+    users = _users_environment(editor)
+    routing.refuse_cloud(users)
+    routed, others = routed_files(), other_routed_files()
+    environ = inherit.daemon_environment(users, from_node=not routed)
+    proxy, config = load(environ).proxy, inherit.config_changes(environ)
+    notes = [f"{name} has no effect on cachefix, so it is not saved." for name in ignored(environ)]
+    first_file = next((path for path in routed if path in others or path == str(editor.path)), None)
+    joins = first_file in others
+    if others:
+        usual = proxy.upstream if is_routed(editor) else ANTHROPIC_URL
+        _refuse_second_upstream(environ.get(inherit.UPSTREAM, usual), others[0])
+    if joins:
+        notes.append(f"This folder shares the daemon of {first_file}, whose settings stay as they are.")
+        if config:
+            names = ", ".join(".".join(key) for key in config)
+            notes.append(f"Not saved: {names}. `cachefixctl config set` changes them for every folder.")
+        proxy, config = load({}).proxy, {}
+    elif others and routing.daemon_url(proxy) != routing.daemon_url(load({}).proxy):
+        raise UserError(f"{others[0]} uses the daemon's present address. Undo that folder's set-up first.")
+    _refuse_obstacles(proxy, users.get(BASE_URL, ""))
+    if (gateway := inherit.gateway(users)) and not same_place(gateway, proxy.upstream):
         notes.append(f"{inherit.UPSTREAM} wins over your base URL, {redacted(gateway)}.")
-    elif theirs.get(BASE_URL) and not routed and inherit.UPSTREAM not in environ and not gateway:
+    elif users.get(BASE_URL) and not routed and inherit.UPSTREAM not in environ and not gateway:
         notes.append(
-            f"Your base URL, {redacted(theirs[BASE_URL])}, is a cache proxy's. If that proxy had another"
+            f"Your base URL, {redacted(users[BASE_URL])}, is a cache proxy's. If that proxy had another"
             f" upstream than the one above, run set-up with {inherit.UPSTREAM} set to it."
         )
-    return Plan(url, proxy.upstream, inherit.config_changes(environ), Job.of(proxy, environ), notes)
+    if sys.platform == "darwin" and environ.get("SSL_CERT_DIR"):
+        notes.append("SSL_CERT_DIR has no effect on macOS. Name a file of certificates in proxy.ca_file.")
+    job = Job.of(proxy, environ)
+    if joins:
+        job = job.writing_to(Path(others[0]).parent)
+    return Plan(routing.daemon_url(proxy), proxy.upstream, config, job, notes, joins)
+
+
+def policy_objection(editor: Editor) -> str | None:
+    """Why this folder's Claude Code must not be routed, or None."""
+    environ = Chain.read().environment()
+    return permission.objection(routing.daemon_url(load(_users_environment(editor)).proxy), environ)
 
 
 def _users_environment(editor: Editor) -> dict[str, str]:
-    """What the client sees, less what an earlier set-up added."""
+    """What the client sees, without what an earlier set-up added."""
     own = Editor(editor.path)
     for name in list(own.record.env):
         own.restore_env(name)
@@ -97,12 +136,12 @@ def _refuse_obstacles(proxy: ProxySettings, base_url: str) -> None:
             raise UserError(f"The Node proxy is running at {redacted(address)}. {node_proxy.how_to_stop()}")
     if node_proxy.starts_at_login():
         raise UserError(f"The Node proxy's service is still enabled. {node_proxy.how_to_stop()}")
-    for name, hop in (
+    for name, next_hop in (
         ("upstream", proxy.upstream),
         ("proxy", proxy.https_proxy),
         ("proxy", proxy.http_proxy),
     ):
-        if hop and same_place(hop, url):
+        if next_hop and same_place(next_hop, url):
             raise UserError(
                 f"The {name} would be {url}, which is cachefixd itself. Take that address out of"
                 f" {inherit.UPSTREAM}, HTTPS_PROXY and HTTP_PROXY, in your shell and in settings.json."

@@ -8,8 +8,7 @@ from cachefixctl.claude_code.document import Document
 from cachefixctl.claude_code.routing import BASE_URL
 from cachefixctl.claude_code.settings import project_files, variables_in
 from cachefixctl.install import inherit
-from cachefixctl.install.plan import routed_files
-from cachefixctl.install.receipt import Receipt
+from cachefixctl.install.receipt import Receipt, routed_files
 from cachefixctl.term.text import printable
 from cachefixd.api.hosts import ANTHROPIC_URL
 from cachefixd.base.errors import UserError

@@ -37,7 +37,15 @@ def offer_to_replace_lastro(editor: Editor, names: Collection[str], *, yes: bool
         agree("Replace them?", yes=yes)
 
 
-def warn_of_doubles(editor: Editor) -> None:
+def warn_of_canary() -> None:
+    """For a user who asked for all the hooks without naming them."""
+    say(
+        "All the hooks include the canary, which has the model start every reply with a line of its own."
+        " `cachefixctl hooks uninstall canary` removes it."
+    )
+
+
+def warn_of_duplicates(editor: Editor) -> None:
     others = [each for each in hooks.in_force() if each.path != editor.path]
-    for fault in hooks.doubled([*others, editor.document]):
+    for fault in hooks.duplicated([*others, editor.document]):
         say(f"Warning: {fault}")

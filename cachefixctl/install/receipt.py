@@ -1,4 +1,4 @@
-"""What we changed in other people's files, kept so that it can be undone."""
+"""The receipt: what we changed in the user's files, kept so that it can be undone."""
 
 from pathlib import Path
 from typing import Any, Literal
@@ -6,6 +6,8 @@ from typing import Any, Literal
 import msgspec
 
 from cachefixctl.claude_code.file_change import FileChange, contents
+from cachefixctl.claude_code.routing import BASE_URL
+from cachefixctl.claude_code.settings import settings_path
 from cachefixd.base import paths
 from cachefixd.base.errors import UserError
 
@@ -28,11 +30,12 @@ class FileRecord(msgspec.Struct):
     existed: bool
     env: dict[str, Change] = {}
     displaced: list[Entry] = []  # other people's hooks that ours replaced
+    claude_dir: str | None = None  # the Claude Code folder in use at the first edit; 0.1.0 did not record it
 
 
 class Receipt(msgspec.Struct):
     version: Literal[1] = 1
-    files: dict[str, FileRecord] = {}  # Claude Code's settings files, by path
+    files: dict[str, FileRecord] = {}  # Claude Code's settings files by path, routed ones oldest first
     config: dict[str, Change] = {}  # our config file, by dotted key
 
     @classmethod
@@ -47,6 +50,16 @@ class Receipt(msgspec.Struct):
 
     def write(self) -> None:
         FileChange.of(_path(), msgspec.json.encode(self) if self.files or self.config else None).apply()
+
+
+def routed_files() -> list[str]:
+    """The settings files that set-up has pointed at the daemon, the first one first."""
+    return [path for path, each in Receipt.read().files.items() if BASE_URL in each.env]
+
+
+def service_folder() -> Path:
+    """The Claude Code folder into which the daemon writes: the first that was set up, or else this one."""
+    return Path(next(iter(routed_files()), settings_path())).parent
 
 
 def record(changes: dict[str, Change], key: str, current: Any, value: Any) -> None:

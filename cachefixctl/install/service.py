@@ -1,4 +1,4 @@
-"""This system's service manager, and the proof that the daemon behind an address works."""
+"""This system's service manager, and the checks that the daemon behind an address works."""
 
 import sys
 import time
@@ -8,9 +8,10 @@ import click
 
 from cachefixctl.claude_code.routing import daemon_url, reachable
 from cachefixctl.daemon import client
+from cachefixctl.install.detached import Detached
 from cachefixctl.install.launchd import Launchd
 from cachefixctl.install.listener import identify
-from cachefixctl.install.manager import Manager
+from cachefixctl.install.manager import Manager, Runner
 from cachefixctl.install.systemd import Systemd
 from cachefixctl.term.layout import counted
 from cachefixd.app.control.reports import Process, Status
@@ -20,17 +21,40 @@ from cachefixd.settings.load import load
 _START_SECONDS = 20
 _GLANCE_SECONDS = 1
 _POLL_SECONDS = 0.05
+# Apple's TN3179: programs started from a terminal are exempt, but launchd agents are not.
+_LOCAL_NETWORK = (
+    " If the upstream is on your local network, macOS 15 and later may be blocking the service: allow its"
+    " Python under System Settings > Privacy & Security > Local Network, or use `cachefixctl run`."
+)
 
 
 def manager() -> Manager:
     return Launchd() if sys.platform == "darwin" else Systemd()
 
 
-def installed_manager() -> Manager:
-    found = manager()
-    if not found.installed():
-        raise UserError("The service is not installed. Install it with `cachefixctl setup`.")
-    return found
+def runner() -> Runner:
+    """What starts and stops the daemon here: the service manager, or else a detached process."""
+    found, detached = manager(), Detached()
+    if detached.process():
+        return detached
+    # A daemon that may be the service's is left to the manager, which would only start it again.
+    if found.installed() and (found.available() or status()):
+        return found
+    if not found.available() or status():
+        return detached
+    raise UserError("The service is not installed. Install it with `cachefixctl setup`.")
+
+
+def log_source() -> Runner:
+    """systemd's journal still has the log of a service that failed to install, or was removed."""
+    found, detached = manager(), Detached()
+    return detached if detached.process() or not found.available() else found
+
+
+def how_to_start_by_hand() -> str:
+    """The next step for a user who has chosen to do without the service."""
+    program = "cachefixd" if manager().available() else "cachefixctl service start"
+    return f"Run `{program}`, then try again."
 
 
 def status() -> Process | None:
@@ -51,14 +75,14 @@ def upstream(found: Process | Status | None) -> str:
 
 
 def announce_wait() -> None:
-    """A stop can take minutes, and must not look like a hang."""
+    """Say that requests are in flight, because stopping can then take minutes and look like a hang."""
     with suppress(UserError):
         if in_flight := client.process(timeout=_GLANCE_SECONDS).in_flight:
             click.echo(f"Waiting for {counted(in_flight, 'request')} in flight to finish.", err=True)
 
 
 def await_status() -> Process:
-    """launchd returns before the daemon is ready."""
+    """Wait until the daemon answers. launchd returns before that."""
     deadline = time.monotonic() + _START_SECONDS
     while not (found := status()):
         if time.monotonic() > deadline:
@@ -67,7 +91,7 @@ def await_status() -> Process:
     return found
 
 
-def prove_ours(address: str, instance: str) -> None:
+def verify_ours(address: str, instance: str) -> None:
     """Credentials will go to `address`, so it has to be the process behind our owner-only socket."""
     listener = identify(address)
     if listener.kind == "nobody":
@@ -79,12 +103,13 @@ def prove_ours(address: str, instance: str) -> None:
         )
 
 
-def prove_upstream() -> str:
+def verify_upstream() -> str:
     """Have the daemon call its upstream, without credentials. Returns what it reached."""
     probe = client.probe()
     if probe.error is not None:
         raise UserError(
             f"cachefixd cannot reach its upstream: {probe.error.rstrip('.')}. Check your network, and"
             " proxy.upstream, proxy.https_proxy and proxy.ca_file in `cachefixctl config`."
+            + (_LOCAL_NETWORK if sys.platform == "darwin" else "")
         )
     return probe.upstream

@@ -1,4 +1,4 @@
-"""The course of `cachefixctl setup`."""
+"""The steps of `cachefixctl setup`."""
 
 from dataclasses import dataclass
 
@@ -7,8 +7,14 @@ from cachefixctl.claude_code.settings import settings_path
 from cachefixctl.hooks import NAMES
 from cachefixctl.install import deploy, hooks, leaving, service
 from cachefixctl.install.editor import Editor
-from cachefixctl.install.plan import Plan, is_routed, make_plan
-from cachefixctl.install.prompts import agree, offer_to_replace_lastro, show_diffs, warn_of_doubles
+from cachefixctl.install.plan import Plan, is_routed, make_plan, policy_objection
+from cachefixctl.install.prompts import (
+    agree,
+    offer_to_replace_lastro,
+    show_diffs,
+    warn_of_canary,
+    warn_of_duplicates,
+)
 from cachefixctl.term.output import say
 from cachefixd.base import paths
 from cachefixd.base.errors import UserError
@@ -26,7 +32,10 @@ class Choices:
 
 def set_up(choices: Choices, *, yes: bool, dry_run: bool) -> None:
     before = Editor(settings_path())
-    plan = make_plan(before) if choices.proxy else None
+    objection = policy_objection(before) if choices.proxy else None
+    if objection:
+        say(f"The proxy is left out. {objection}\n")
+    plan = make_plan(before) if choices.proxy and not objection else None
     manager = service.manager() if plan and choices.service else None
     preview = _edited(choices, plan)
     if not dry_run:
@@ -41,7 +50,7 @@ def set_up(choices: Choices, *, yes: bool, dry_run: bool) -> None:
     if choices.hooks:
         offer_to_replace_lastro(before, NAMES, yes=yes or dry_run)
     if dry_run:
-        units = manager.render(plan.job) if plan and manager else []
+        units = plan.units(manager) if plan else []
         config = set_values(plan.config, dry_run=True) if plan else ""
         show_diffs([config, *(unit.diff() for unit in units), preview.change().diff()])
         return
@@ -54,7 +63,13 @@ def set_up(choices: Choices, *, yes: bool, dry_run: bool) -> None:
         except UserError as error:
             raise UserError(f"{error} Set-up was taken back, and Claude Code is as it was.") from error
         say(f"cachefixd runs{f' under {manager.name}' if manager else ''} and reaches its upstream.")
+    hooks.prepare()
     _report(choices, preview)
+    if objection and is_routed(before):
+        raise UserError(
+            "An earlier set-up still sends Claude Code through cachefixd."
+            " Run `cachefixctl setup --undo`, then `cachefixctl setup --no-proxy`."
+        )
 
 
 def _edited(choices: Choices, plan: Plan | None) -> Editor:
@@ -83,16 +98,20 @@ def _report(choices: Choices, editor: Editor) -> None:
         say(f"Updated {editor.path}. Restart Claude Code to use it; `cachefixctl setup --undo` reverts.")
     else:
         say(f"{editor.path} was already set up.")
-    theirs = hooks.status_line_command(editor.document)
-    if choices.status_line and "cachefixctl" not in theirs:
+    own_command = hooks.status_line_command(editor.document)
+    if choices.status_line and "cachefixctl" not in own_command:
         say(
             "\nYour status line was kept. To show ours under it, make this its command:\n"
-            f"    {hooks.chained_status_line(theirs)}"
+            f"    {hooks.chained_status_line(own_command)}\n"
+            f'Give it "refreshInterval": {hooks.REFRESH_SECONDS} too, so that the countdown keeps moving.'
         )
     if hooks.installed(editor.document):
-        warn_of_doubles(editor)
+        warn_of_duplicates(editor)
+        if choices.hooks:
+            warn_of_canary()
     else:
         say(
             "\nThe context hooks end long sessions in time and hand their work on. They change how the"
-            " model behaves, so they are not installed: `cachefixctl hooks install` adds them."
+            " model behaves, so they are not installed. To add them:\n"
+            f"    cachefixctl hooks install {' '.join(hooks.USUAL)}"
         )

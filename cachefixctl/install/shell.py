@@ -5,7 +5,7 @@ from pathlib import Path
 from cachefixctl.claude_code import routing
 from cachefixctl.claude_code.routing import BASE_URL, same_place
 from cachefixctl.claude_code.settings import Chain
-from cachefixctl.install import inherit, service
+from cachefixctl.install import inherit, permission, service
 from cachefixctl.term.text import printable
 from cachefixd.base.errors import UserError
 from cachefixd.settings.secrets import redacted
@@ -17,8 +17,9 @@ def variables_for_shell() -> tuple[dict[str, str], list[str]]:
     notes = []
     status = service.status()
     url, upstream = service.url(status), service.upstream(status)
+    permission.require(url, environ)
     if not status:
-        notes.append("cachefixd is not running. Start it with `cachefixctl service start` or `cachefixd`.")
+        notes.append("cachefixd is not running. Start it with `cachefixctl service start`.")
     gateway = inherit.gateway(environ)
     if gateway and not same_place(redacted(gateway), redacted(upstream)):
         raise UserError(

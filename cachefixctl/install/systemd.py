@@ -5,7 +5,7 @@ from pathlib import Path
 
 import platformdirs
 
-from cachefixctl.claude_code.file_change import FileChange
+from cachefixctl.claude_code.file_change import FileChange, contents
 from cachefixctl.claude_code.routing import authority
 from cachefixctl.install.manager import (
     FOLDER_VARIABLES,
@@ -45,6 +45,13 @@ class Systemd(Manager):
             _unit(SOCKET, ListenStream=f"ListenStream={address}"),
         ]
 
+    def environment(self) -> dict[str, str]:
+        unit = (contents(unit_folder() / SERVICE) or b"").decode(errors="surrogateescape")
+        return {
+            name: re.sub(r"\\x(..)", lambda match: chr(int(match[1], 16)), value).replace("%%", "%")
+            for name, value in re.findall(r'^Environment="(\w+)=(.*)"$', unit, re.MULTILINE)
+        }
+
     def check(self) -> None:
         call(*_SYSTEMCTL, "show", "--property=Version", advice=WITHOUT_SERVICE)
 
@@ -79,7 +86,7 @@ class Systemd(Manager):
         call(*_SYSTEMCTL, "restart", SERVICE)
 
     def log_command(self, lines: int, follow: bool) -> list[str]:
-        # Unlike `--user --unit`, this also works where the journal is not split by user.
+        # Unlike `--user --unit`, this also works where systemd's journal is not split by user.
         command = ["journalctl", f"--user-unit={SERVICE}", "--no-pager", "--quiet", f"--lines={lines}"]
         return [*command, "--follow"] if follow else command
 

@@ -1,4 +1,4 @@
-"""The course of `cachefixctl setup --undo`."""
+"""The steps of `cachefixctl setup --undo`."""
 
 import os
 import time
@@ -9,11 +9,13 @@ from cachefixctl.claude_code.file_change import FileChange
 from cachefixctl.claude_code.routing import BASE_URL
 from cachefixctl.claude_code.settings import settings_path
 from cachefixctl.daemon import client, private
-from cachefixctl.install import config, hooks, leaving, service
+from cachefixctl.install import config, deploy, hooks, leaving, service
+from cachefixctl.install.detached import Detached
 from cachefixctl.install.editor import Editor
-from cachefixctl.install.plan import adopt_base_url, is_routed, routed_files
+from cachefixctl.install.manager import Manager
+from cachefixctl.install.plan import adopt_base_url, is_routed, other_routed_files
 from cachefixctl.install.prompts import agree, show_diffs
-from cachefixctl.install.receipt import Receipt
+from cachefixctl.install.receipt import FileRecord, Receipt, routed_files, service_folder
 from cachefixctl.term.figures import span
 from cachefixctl.term.output import say
 from cachefixd.base import paths
@@ -25,29 +27,31 @@ _MOST_NAMED = 20
 
 
 def undo(*, yes: bool, dry_run: bool) -> None:
-    manager = service.manager()
-    files, unreadable = _files()
+    """Undo the set-up of this Claude Code folder. The service goes with the last folder that uses it."""
+    manager, others = service.manager(), other_routed_files()
+    files, unreadable = _files(others)
     previews = [_cleaned(path).change() for path in files]
-    if manager.installed() or is_routed(Editor(settings_path())):
+    if is_routed(Editor(settings_path())) or (manager.installed() and not others):
         _name_edited_conversations(yes=yes or dry_run, dry_run=dry_run)
     if dry_run:
-        units = [FileChange.of(path, None) for path in manager.files()]
-        show_diffs([*(each.diff() for each in (*previews, *units)), config.revert(dry_run=True)])
+        diffs = [each.diff() for each in previews]
+        if not others:
+            diffs += [FileChange.of(path, None).diff() for path in manager.files()]
+            diffs.append(config.revert(dry_run=True))
+        show_diffs(diffs)
         return
     for preview in previews:
         preview.check()
+    had_daemons_files = service_folder() == settings_path().parent
     # The client first, so that it never points at a daemon that has gone.
     restored = [path for path in files if _cleaned(path).save(forget=True)]
     for path in restored:
         say(f"Restored {path}.")
-    had_service = manager.installed()
-    if had_service:
-        service.announce_wait()
-        manager.remove()
-        say("Stopped and removed the service. Restart any Claude Code that is still open.")
-    config.revert(dry_run=False)
-    _report_leftovers()
-    if restored or had_service:
+    if others:
+        if had_daemons_files and manager.installed():
+            deploy.hand_over(manager, Path(others[0]).parent)
+        say(f"cachefixd stays, because {', '.join(others)} still uses it.")
+    elif _remove_daemon(manager) or restored:
         say(f"Your settings in {paths.config_file().parent} and the records in {paths.state_dir()} are kept.")
     else:
         say("There was nothing to undo.")
@@ -55,19 +59,49 @@ def undo(*, yes: bool, dry_run: bool) -> None:
         raise UserError(" ".join(unreadable))
 
 
-def _files() -> tuple[list[Path], list[str]]:
-    """The files to clean, and the faults of others. A project's broken file must not keep a user proxied."""
-    essential = {str(settings_path()), *routed_files()}
+def _remove_daemon(manager: Manager) -> bool:
+    """Returns whether there was a service, or a detached daemon, to remove."""
+    had_service, detached = manager.installed(), Detached().process() is not None
+    if had_service or detached:
+        service.announce_wait()
+    if detached:
+        Detached().stop()
+    if had_service:
+        manager.remove()
+    if had_service or detached:
+        done = "Stopped and removed the service" if had_service else "Stopped cachefixd"
+        say(f"{done}. Restart any Claude Code that is still open.")
+    config.revert(dry_run=False)
+    _report_leftovers()
+    return had_service or detached
+
+
+def _files(others: list[str]) -> tuple[list[Path], list[str]]:
+    """The files to clean, and the errors of those that cannot be read.
+
+    A project's broken file is only reported, so that it cannot keep the user on the proxy.
+    """
+    recorded = [name for name, each in Receipt.read().files.items() if _is_this_folders(Path(name), each)]
+    # A folder whose file was deleted has no `--undo` of its own left to run.
+    abandoned = [] if others else [name for name in routed_files() if not Path(name).exists()]
     files, faults = [], []
-    for name in sorted({*essential, *Receipt.read().files}):
+    for path in map(Path, sorted({str(settings_path()), *recorded, *abandoned})):
         try:
-            _cleaned(Path(name))
-            files.append(Path(name))
+            _cleaned(path)
+            files.append(path)
         except UserError as error:
-            if name in essential:
+            if path == settings_path():
                 raise
             faults.append(str(error))
     return files, faults
+
+
+def _is_this_folders(path: Path, record: FileRecord) -> bool:
+    """Whether the file was edited while this Claude Code folder was in use."""
+    if record.claude_dir:
+        return record.claude_dir == str(settings_path().parent)
+    # A receipt from 0.1.0 does not say. Projects' files then go with whichever folder is undone first.
+    return path.parent.name == ".claude" and path.parent.parent != Path.home() and not record.env
 
 
 def _cleaned(path: Path) -> Editor:

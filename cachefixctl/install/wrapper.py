@@ -14,9 +14,9 @@ from cachefixctl.claude_code.document import Document
 from cachefixctl.claude_code.routing import BASE_URL
 from cachefixctl.claude_code.settings import Chain, settings_path, variables_in
 from cachefixctl.daemon.private import run_folder, started
-from cachefixctl.install import leaving
-from cachefixctl.install.plan import routed_files
+from cachefixctl.install import leaving, permission
 from cachefixctl.install.private_environment import private_environment
+from cachefixctl.install.receipt import routed_files
 from cachefixctl.term.layout import counted
 from cachefixctl.term.output import say
 from cachefixd.base.errors import UserError
@@ -29,9 +29,10 @@ def run(command: Sequence[str]) -> int:
     flag, arguments = _take_settings(command[1:]) if _is_claude(command[0]) else (None, command[1:])
     environ = Chain.read(flag=flag).environment()
     routing.refuse_cloud(Chain.read(Path.cwd(), flag, skip_broken=True).environment())
+    permission.require(None, environ)
     daemon_environ = private_environment(environ, Path.cwd())
     upstream = load(daemon_environ).proxy.upstream
-    began = time.time()
+    started_at = time.time()
     with run_folder() as folder, started(daemon_environ, folder / "cachefixd.log") as (url, control):
         variables = routing.client_variables(url, upstream, environ)
         if flag is None:
@@ -46,14 +47,14 @@ def run(command: Sequence[str]) -> int:
                 status = _foreground([command[0], "--settings", str(file), *arguments], variables)
             finally:
                 file.unlink(missing_ok=True)
-        _warn_of_edits(control, began)
+        _warn_of_edits(control, started_at)
     return status
 
 
-def _warn_of_edits(control: Path, began: float) -> None:
+def _warn_of_edits(control: Path, started_at: float) -> None:
     """Without the service, a plain `claude --continue` takes the conversation off the proxy."""
     with suppress(UserError, OSError):  # the terminal may have gone
-        edited = sum(each.last_used >= began for each in leaving.edited_conversations(control))
+        edited = sum(each.last_used >= started_at for each in leaving.edited_conversations(control))
         if edited and str(settings_path()) not in routed_files():
             advice = f"cachefixd edited {counted(edited, 'conversation')}: resume with `cachefixctl run` too."
             say(f"Note: {advice} {leaving.BYPASS_WARNING}", err=True)

@@ -135,7 +135,10 @@ def launchctl(verb, target, file=None):
         assert verb in ("print", "bootout", "enable")
         if verb != "enable" and not pid(HOME):
             sys.exit(113)
+        if verb == "print":
+            print(f"{target} = {{\n\tstate = running\n\tpid = {pid(HOME)}\n}}")
         if verb == "bootout":  # like the real one, it does not wait
+            (STATE / "booted-out-alive").touch()
             os.kill(pid(HOME), signal.SIGTERM)
 
 

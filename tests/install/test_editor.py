@@ -143,3 +143,25 @@ def test_a_diff_shows_no_credentials():
     assert '+    "A": "1"' in diff
     assert "hunter2" not in diff
     assert "sk-made-up" not in diff
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "secret"),
+    [
+        ("CLAUDE_CODE_GATEWAY_HINT_HEADERS", "1", False),
+        ("MAX_THINKING_TOKENS", "31999", False),
+        ("CLAUDE_CODE_API_KEY_HELPER_TTL_MS", "60000", False),
+        ("GIT_AUTHOR_NAME", "Ada", False),
+        ("keybindings", "vim", False),
+        ("ANTHROPIC_AUTH_TOKEN", "123456", True),
+        ("ANTHROPIC_CUSTOM_HEADERS", "x-pin: 42", True),
+        ("AWS_BEARER_TOKEN_BEDROCK", "abc", True),
+        ("PGPASSWORD", "abc", True),
+        ("apiKeyHelper", "echo abc", True),
+        ("WORK", "sk-ant-made-up", True),
+    ],
+)
+def test_a_diff_masks_only_secrets(name, value, secret):
+    editor = Editor(settings_path())
+    editor.set_env(name, value)
+    assert f'"{name}": "{"***" if secret else value}"' in editor.change().diff()

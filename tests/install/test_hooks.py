@@ -120,13 +120,16 @@ def test_hooks_that_would_fire_twice_are_named(home):
 
 def test_a_moved_installation_is_named_and_repaired():
     write_settings({"hooks": {"Stop": [{"hooks": [{"command": "'/old venv/cachefixctl' hook handoff"}]}]}})
-    assert "/old venv/cachefixctl, which is gone" in ctl("hooks", "status", status=1)
+    said = ctl("hooks", "status", status=1)
+    assert "/old venv/cachefixctl, which is gone. Run `cachefixctl hooks install handoff`" in said
     ctl("setup", "--no-proxy")
     assert installed() == ["handoff"]
 
 
 def test_no_proxy_installs_just_the_status_line():
-    assert "cachefixctl hooks install" in ctl("setup", "--no-proxy")
+    said = ctl("setup", "--no-proxy")
+    assert "cachefixctl hooks install guard handoff" in said
+    assert "canary" not in said
     assert list(read_settings()) == ["statusLine"]
     assert shell(read_settings()["statusLine"]["command"], {}).strip()
 
@@ -142,3 +145,16 @@ def test_the_users_status_line_stays_and_can_be_chained():
     assert shell(chained, handed) == f"1\n{ours}"
     ctl("setup", "--undo")
     assert read_settings() == theirs
+
+
+def test_the_status_line_refreshes_also_after_an_upgrade():
+    ctl("setup", "--no-proxy")
+    line = read_settings()["statusLine"]
+    assert line.pop("refreshInterval") == 5
+    write_settings({"statusLine": line})
+    assert "no refreshInterval" in ctl("doctor")
+    ctl("setup", "--no-proxy")
+    assert read_settings()["statusLine"]["refreshInterval"] == 5
+    write_settings({"statusLine": line | {"refreshInterval": 60}})
+    ctl("setup", "--no-proxy")
+    assert read_settings()["statusLine"]["refreshInterval"] == 60

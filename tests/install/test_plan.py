@@ -90,6 +90,9 @@ def test_the_node_proxys_timer_would_bring_it_back(home):
     ("name", "value", "cause"),
     [
         ("CLAUDE_CODE_USE_BEDROCK", "1", "no traffic"),
+        ("CLAUDE_CODE_USE_MANTLE", "true", "no traffic"),
+        ("CLAUDE_CODE_USE_ANTHROPIC_AWS", "1", "no traffic"),
+        ("CLAUDE_CODE_USE_ANTHROPIC_GOOGLE_CLOUD", "1", "no traffic"),
         ("CACHE_FIX_PROXY_PORT", "0", "fixed port"),
         ("HTTPS_PROXY", "http://localhost:{port}", "cachefixd itself"),
         ("ANTHROPIC_BASE_URL", "gateway.test", "Expected a URL"),
@@ -98,3 +101,12 @@ def test_the_node_proxys_timer_would_bring_it_back(home):
 def test_what_cannot_work_is_refused(port, name, value, cause):
     os.environ[name] = value.format(port=port)
     assert cause in ctl("setup", "--dry-run", status=1)
+
+
+def test_on_macos_the_certificate_file_goes_where_it_has_an_effect(home, monkeypatch):
+    (home / "ca.pem").touch()
+    os.environ["SSL_CERT_FILE"] = str(home / "ca.pem")
+    monkeypatch.setattr("sys.platform", "darwin")
+    plan = make_plan(Editor(settings_path()))
+    assert plan.config["proxy", "ca_file"] == str(home / "ca.pem")
+    assert "SSL_CERT_FILE" not in plan.job.environment

@@ -141,3 +141,13 @@ def test_a_long_temporary_folder_costs_no_control_socket(home):
     log = (paths.state_dir() / "run/1/cachefixd.log").read_text()
     assert "listening on" in log
     assert "control socket" not in log
+
+
+def test_a_null_in_the_settings_flag_sets_nothing(gateway, start):
+    del os.environ["CACHE_FIX_PROXY_UPSTREAM"]
+    write_settings({"env": {"ANTHROPIC_BASE_URL": gateway.url}})
+    given = {"ANTHROPIC_BASE_URL": None, "HTTP_PROXY": None, "CACHE_FIX_DEBUG": False, "NUL": "\0"}
+    _, seen = start("claude", "--settings", json.dumps({"env": given}))
+    url = seen["env"]["ANTHROPIC_BASE_URL"]
+    assert seen["settings"]["env"] == {"ANTHROPIC_BASE_URL": url, "CACHE_FIX_DEBUG": "false"}
+    assert fetch(f"{url}/v1/models") == {"path": "/v1/models"}

@@ -5,6 +5,7 @@ import re
 import subprocess
 import tomllib
 
+import psutil
 import pytest
 
 from cachefixctl.claude_code.settings import settings_path
@@ -99,7 +100,7 @@ def test_logs_under_systemd(home, manager):
     assert {"--user-unit=cachefixd.service", "--lines=7", "--follow"} <= set(asked)
 
 
-def test_the_shell_is_carried_over_without_overruling_later_changes(home, manager, url):
+def test_the_shells_variables_are_saved_without_overruling_later_changes(home, manager, url):
     with web_server() as corporate:
         hop = corporate.url.replace("//", "//me:hunter2@")
         os.environ.update(
@@ -227,3 +228,75 @@ def test_a_second_claude_folder_cannot_redirect_the_first(home, manager, gateway
     os.environ["CLAUDE_CONFIG_DIR"] = str(home / "personal")
     assert "already serves" in ctl("setup", "--yes", status=1)
     assert saved_config()["proxy"]["upstream"] == gateway.url
+
+
+@on_both_systems
+@pytest.mark.parametrize("first_undone", ["work", "personal"])
+def test_two_claude_folders_share_the_service_and_each_undoes_alone(
+    home, manager, gateway, url, first_undone
+):
+    def use(folder):
+        os.environ["CLAUDE_CONFIG_DIR"] = str(home / folder)
+
+    def daemons_folder():
+        return psutil.Process(managers.pid(home)).environ()["CLAUDE_CONFIG_DIR"]
+
+    use("personal")
+    ctl("setup", "--no-proxy")
+    use("work")
+    ctl("setup", "--yes")
+    pid, files = managers.pid(home), files_under(home / "work") | files_under(home / ".config")
+    use("personal")
+    os.environ.update(CACHE_FIX_PROXY_PORT=str(free_port()), CACHE_FIX_DEBUG="1")
+    for _ in range(2):
+        assert "Not saved: " in ctl("setup", "--yes")
+    assert read_settings()["env"]["ANTHROPIC_BASE_URL"] == url
+    assert (managers.pid(home), files_under(home / "work") | files_under(home / ".config")) == (pid, files)
+    assert daemons_folder() == str(home / "work")
+    use("work")
+    assert "present address" in ctl("setup", status=1)
+
+    (staying,) = {"work", "personal"} - {first_undone}
+    kept = files_under(home / staying)
+    use(first_undone)
+    assert "cachefixd stays" in ctl("setup", "--undo")
+    assert not settings_path().exists()
+    assert files_under(home / staying) == kept
+    assert daemons_folder() == str(home / staying)
+    service.await_status()
+    assert fetch(f"{url}/v1/models") == {"path": "/v1/models"}
+    use(staying)
+    ctl("setup", "--undo")
+    assert_nothing_is_installed(home)
+    assert not (paths.state_dir() / "setup.json").exists()
+
+
+def test_a_receipt_of_the_first_release_undoes_cleanly(home, url):
+    hook = {"hooks": {"Stop": [{"hooks": [{"type": "command", "command": "cachefixctl hook handoff"}]}]}}
+    project = write_settings(hook, settings_path(home / "project"))
+    write_settings({"model": "opus", "env": {"ANTHROPIC_BASE_URL": url}})
+    daemon.write_config('[proxy]\nupstream = "http://127.0.0.1:1"\n')
+    route = {"ANTHROPIC_BASE_URL": {"before": "http://127.0.0.1:1", "after": url}}
+    receipt = {
+        "version": 1,
+        "files": {
+            str(settings_path()): {"existed": True, "env": route, "displaced": []},
+            str(project): {"existed": False, "env": {}, "displaced": []},
+        },
+        "config": {"proxy.upstream": {"before": None, "after": "http://127.0.0.1:1"}},
+    }
+    write_settings(receipt, paths.state_dir() / "setup.json")
+    ctl("setup", "--undo", "--yes")
+    assert read_settings() == {"model": "opus", "env": {"ANTHROPIC_BASE_URL": "http://127.0.0.1:1"}}
+    assert not project.exists()
+    assert not (paths.state_dir() / "setup.json").exists()
+    assert_nothing_is_installed(home)
+
+
+@pytest.mark.parametrize("manager", ["launchd"], indirect=True)
+def test_launchd_is_not_asked_to_stop_a_daemon_that_still_has_replies_to_finish(home, manager, gateway):
+    """launchd would kill it after 60 seconds."""
+    ctl("setup", "--yes")
+    ctl("service", "stop")
+    assert managers.pid(home) is None
+    assert not (home / "manager/booted-out-alive").exists()

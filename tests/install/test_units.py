@@ -3,6 +3,8 @@ import plistlib
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from cachefixctl.install.launchd import Launchd
 from cachefixctl.install.manager import Job
 from cachefixctl.install.systemd import Systemd
@@ -55,3 +57,10 @@ def test_a_job_takes_folders_and_trust_but_no_credentials(home):
     job = Job.of(ProxySettings(drain_seconds=900), os.environ)
     assert job.environment == {"CLAUDE_CONFIG_DIR": f"{home}/work", "SSL_CERT_FILE": f"{home}/project/ca.pem"}
     assert job.stop_seconds > 900
+
+
+@pytest.mark.parametrize("kind", [Systemd, Launchd])
+def test_the_installed_variables_read_back(kind):
+    for unit in kind().render(JOB):
+        unit.apply()
+    assert kind().environment() == JOB.environment

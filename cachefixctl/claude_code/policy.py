@@ -1,0 +1,97 @@
+"""Whether an organisation's policy rules out sending Claude Code through the daemon.
+
+Behind any base URL but Anthropic's, Claude Code neither fetches its organisation's server-managed
+settings nor obeys the copy that it has cached. Routing it would switch that policy off, which only an
+administrator may decide. See https://code.claude.com/docs/en/server-managed-settings.
+
+All evidence comes from settings files. The credentials file and the keychain are never opened.
+"""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from cachefixctl.claude_code.document import Document
+from cachefixctl.claude_code.routing import BASE_URL, same_place
+from cachefixctl.claude_code.settings import Chain, is_on, managed_documents
+from cachefixd.base import paths
+from cachefixd.base.errors import UserError
+from cachefixd.settings.secrets import redacted
+
+# An administrator's consent. It counts only in managed settings, never in the shell or the user's files.
+ALLOW = "CACHEFIX_ALLOW_PROXY"
+
+_PLANS = {"claude_team": "Team", "claude_enterprise": "Enterprise"}
+_BYPASS = "Behind a proxy, Claude Code would ignore them."
+_ASK = f'Your administrator can allow it with "{ALLOW}": "1" in the "env" of the managed settings.'
+
+
+class _Account(msgspec.Struct, rename="camel"):
+    organization_type: str | None = None
+
+
+class _ClientState(msgspec.Struct, rename="camel"):
+    """The one field of `.claude.json` that is decoded. The rest of the file is skipped."""
+
+    oauth_account: _Account | None = None
+
+
+def objection(url: str | None, *, behind_gateway: bool) -> str | None:
+    """Why Claude Code must not be sent to `url`, with the next step. None if it may.
+
+    `url` is None for a private daemon, whose port is not known yet. `behind_gateway` says that the
+    client has a base URL of its own, apart from ours.
+    """
+    machine = Chain(managed_documents())
+    if source := machine.source_of(BASE_URL):
+        if _pins(machine, url):
+            return None
+        return (
+            f"{source} sends Claude Code to {redacted(machine.variables()[BASE_URL])}, and nothing of"
+            " yours outranks it. Ask your administrator."
+        )
+    cache = paths.claude_dir() / "remote-settings.json"
+    try:
+        cached = Document.read(cache)
+        server = Chain([cached])
+        if _pins(server, url):
+            return None
+    except UserError:
+        return f"{cache} cannot be read, and may hold your organisation's settings. {_fetch_again()}"
+    if any(isinstance(each.value("allowedProviders"), list) for each in (machine, server)):
+        return (
+            "Your organisation's managed settings list allowedProviders, so Claude Code takes only a base"
+            f' URL that they name. Your administrator can set {BASE_URL} in their "env".'
+        )
+    if any(is_on(each.variables().get(ALLOW)) for each in (machine, server)):
+        return None
+    if cached.data:
+        return f"Your organisation has server-managed settings, cached in {cache}. {_BYPASS} {_ASK}"
+    if any(each.data.get("forceRemoteSettingsRefresh") is True for each in machine.documents):
+        return f"This machine's managed settings require server-managed settings. {_BYPASS} {_ASK}"
+    # Claude Code caches {} when it has asked and there are none. Behind a gateway it never asks.
+    if not (cached.original or behind_gateway) and (plan := _organisation_plan()):
+        return (
+            f"You are signed in to a {plan} organisation, which may have server-managed settings."
+            f" {_BYPASS} {_fetch_again()} {_ASK}"
+        )
+    return None
+
+
+def _pins(managed: Chain, url: str | None) -> bool:
+    """Whether the administrator has made `url` the base URL."""
+    return url is not None and same_place(managed.variables().get(BASE_URL, ""), url)
+
+
+def _fetch_again() -> str:
+    return f"To find out, start a current Claude Code once without {BASE_URL}, then try again."
+
+
+def _organisation_plan() -> str | None:
+    folder = paths.claude_dir() if os.environ.get("CLAUDE_CONFIG_DIR") else Path.home()
+    with suppress(OSError, ValueError):
+        account = msgspec.json.decode((folder / ".claude.json").read_bytes(), type=_ClientState).oauth_account
+        return _PLANS.get(account.organization_type or "") if account else None
+    return None

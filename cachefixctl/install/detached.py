@@ -1,0 +1,151 @@
+"""The daemon as a background process, where there is no service manager: in a container, say, or WSL.
+
+Nothing starts it at login or after a crash.
+"""
+
+import os
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+import psutil
+
+from cachefixctl.daemon import client
+from cachefixctl.daemon.private import daemon_command
+from cachefixctl.install.manager import Runner, end_process, log_file, stop_seconds, tail_command
+from cachefixctl.install.receipt import service_folder
+from cachefixctl.term.text import printable
+from cachefixd.base import paths
+from cachefixd.base.errors import UserError
+from cachefixd.base.files import make_private_folder, write_atomically
+from cachefixd.proxy.settings import ProxySettings
+from cachefixd.settings.load import load
+from cachefixd.settings.secrets import redacted
+
+_START_SECONDS = 20
+_POLL_SECONDS = 0.05
+
+
+class _Started(msgspec.Struct):
+    """The start time tells our process from a later one with the same id."""
+
+    pid: int
+    created: float
+    version: int = 1
+
+
+class Detached(Runner):
+    def process(self) -> psutil.Process | None:
+        """The daemon that `start` started, even if it has stopped answering."""
+        with suppress(OSError, ValueError, psutil.Error):
+            started = msgspec.json.decode(_pid_file().read_bytes(), type=_Started)
+            process = psutil.Process(started.pid)
+            if abs(process.create_time() - started.created) < 2 and _is_daemon(process):
+                return process
+        return None
+
+    def start(self) -> None:
+        """Like `cachefixd` itself, it gets this shell's variables."""
+        if _is_running():
+            return
+        try:
+            make_private_folder(log_file().parent)
+            with open(log_file(), "ab", opener=lambda path, flags: os.open(path, flags, 0o600)) as log:
+                logged_before = log.tell()
+                daemon = subprocess.Popen(
+                    daemon_command(),
+                    env={**os.environ, "CLAUDE_CONFIG_DIR": str(service_folder())},
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                )
+            started = _Started(daemon.pid, psutil.Process(daemon.pid).create_time())
+            write_atomically(_pid_file(), msgspec.json.encode(started))
+        except OSError as error:
+            raise UserError(f"Cannot write to {paths.state_dir()}: {error.strerror}. Fix that.") from error
+        deadline = time.monotonic() + _START_SECONDS
+        while not _is_running() and time.monotonic() < deadline:
+            if daemon.poll() is not None:
+                said = log_file().read_bytes()[logged_before:].decode(errors="replace")
+                raise UserError(f"cachefixd exited as it started: {printable(' '.join(said.split()))}")
+            time.sleep(_POLL_SECONDS)
+
+    def stop(self) -> None:
+        if process := self.process() or _started_by_hand():
+            end_process(process, _stop_seconds() if _answers() else 0)
+        _pid_file().unlink(missing_ok=True)
+
+    def restart(self) -> None:
+        _refuse_new_upstream()
+        self.stop()
+        self.start()
+
+    def log_command(self, lines: int, follow: bool) -> list[str]:
+        if not log_file().exists():
+            raise UserError(
+                "There is no log yet. `cachefixctl service start` starts a daemon that keeps one."
+                " A cachefixd that was started by hand logs to its stderr."
+            )
+        return tail_command(lines, follow)
+
+
+def _is_running() -> bool:
+    try:
+        client.process()
+    except client.DaemonDown:
+        return False
+    return True
+
+
+def _answers() -> bool:
+    """A daemon that hangs has no replies to finish, so it is not waited for."""
+    try:
+        client.process()
+    except client.DaemonSilent:
+        return False
+    except client.DaemonDown:
+        pass  # it may be finishing its replies already
+    return True
+
+
+def _stop_seconds() -> int:
+    """A bad config file must not keep the daemon from being stopped."""
+    with suppress(UserError):
+        return stop_seconds(load().proxy)
+    return stop_seconds(ProxySettings())
+
+
+def _started_by_hand() -> psutil.Process | None:
+    try:
+        pid = client.process().pid
+    except client.DaemonDown:
+        return None
+    with suppress(psutil.Error):
+        if _is_daemon(process := psutil.Process(pid)):
+            return process
+    raise UserError(f"cachefixd runs as process {pid} of another container. Stop it there.")
+
+
+def _is_daemon(process: psutil.Process) -> bool:
+    return any(Path(word).name == "cachefixd" for word in process.cmdline())
+
+
+def _refuse_new_upstream() -> None:
+    """Restarted from a shell without its variable, a daemon would send a gateway's credentials elsewhere."""
+    try:
+        variable = client.config().overrides.get("proxy.upstream")
+        running = client.process().upstream
+    except UserError:
+        return
+    if variable and not os.environ.get(variable) and redacted(load().proxy.upstream) != running:
+        raise UserError(
+            f"The daemon has its upstream, {running}, from {variable}, which this shell lacks. Set it here"
+            " too. To drop it, run `cachefixctl service stop`, then `cachefixctl service start`."
+        )
+
+
+def _pid_file() -> Path:
+    return paths.state_dir() / "detached.json"

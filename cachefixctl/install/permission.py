@@ -1,0 +1,33 @@
+"""Asking `claude_code.policy` before anything routes Claude Code, with what set-up knows of the old route."""
+
+import os
+from collections.abc import Mapping
+
+from cachefixctl.claude_code import policy
+from cachefixctl.claude_code.routing import BASE_URL
+from cachefixctl.claude_code.settings import settings_path
+from cachefixctl.install import inherit
+from cachefixctl.install.receipt import Receipt
+from cachefixd.base.errors import UserError
+
+
+def objection(url: str | None, environ: Mapping[str, str]) -> str | None:
+    """Why the client whose environment is `environ` must not be sent to `url`, or None."""
+    reason = policy.objection(url, behind_gateway=False)
+    # Only when it matters, because telling a gateway from a local proxy can take a request.
+    if reason and _had_gateway(environ):
+        return policy.objection(url, behind_gateway=True)
+    return reason
+
+
+def require(url: str | None, environ: Mapping[str, str]) -> None:
+    if reason := objection(url, environ):
+        raise UserError(f"Claude Code may not go through cachefixd here. {reason}")
+
+
+def _had_gateway(environ: Mapping[str, str]) -> bool:
+    record = Receipt.read().files.get(str(settings_path()))
+    change = record.env.get(BASE_URL) if record else None
+    if change and change.after == environ.get(BASE_URL):
+        environ = {**environ, BASE_URL: str(change.before or os.environ.get(BASE_URL, ""))}
+    return inherit.gateway(environ) is not None

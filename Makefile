@@ -4,6 +4,8 @@ PYTHON ?= $(shell python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' 
 BIN := .venv/bin
 
 .PHONY: test demo bench lint
+# Benchmarks that run together would disturb each other.
+.NOTPARALLEL:
 
 test: .venv/.installed
 	$(BIN)/pytest -n auto
@@ -11,9 +13,18 @@ test: .venv/.installed
 demo: .venv/.installed
 	$(BIN)/cachefixctl demo
 
-# For ratios, name a proxy to compare with: make bench PEER="node /path/to/proxy/server.mjs"
-bench: .venv/.installed
-	$(BIN)/python -m bench.latency $(if $(PEER),--peer "$(PEER)")
+# Runs every benchmark, or those that ONLY names. ARGS goes to each, so ARGS=--help lists its options.
+# For ratios, name what to compare with. Each is passed to the benchmarks that take it:
+#     make bench ONLY="latency memory" PEER="node /path/to/proxy/server.mjs"
+#     make bench ONLY=ledger CCUSAGE=/path/to/ccusage
+BENCHMARKS := $(basename $(notdir $(shell grep -l __main__ bench/*.py)))
+if_taken = $(and $(2),$(shell grep -l -e '"$(1)"' bench/$*.py),$(1) "$(2)")
+
+bench: $(addprefix bench-,$(or $(ONLY),$(BENCHMARKS)))
+
+bench-%: .venv/.installed
+	$(if $(filter $*,$(BENCHMARKS)),,$(error There is no benchmark "$*". Choose from: $(BENCHMARKS)))
+	$(BIN)/python -m bench.$* $(call if_taken,--peer,$(PEER)) $(call if_taken,--ccusage,$(CCUSAGE)) $(ARGS)
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -17,14 +17,14 @@ from tests.client.harness import VERSIONS, Client
 from tests.client.scenarios import LET_THROUGH, SCENARIOS
 from tests.support.daemon import CACHEFIXD
 from tests.support.isolation import isolated
-from tests.support.traffic.contenders import Contender, running_proxy
+from tests.support.traffic.proxies import Target, running_proxy
 
 
 def play(version, name, command):
     """The bytes written again, and the cell that shows them."""
     api = Simulator(director := Director())
     with isolated() as home, serve(api) as server, ExitStack() as stack:
-        route = Contender("direct", urlsplit(server.url).port)
+        route = Target("direct", urlsplit(server.url).port)
         if command:
             route = stack.enter_context(running_proxy(command[0], command, route))
         expected = SCENARIOS[name](Client(version, f"http://127.0.0.1:{route.port}", director, home))

@@ -12,7 +12,6 @@ import random
 import statistics
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from types import SimpleNamespace
 
 from PIL import Image
 
@@ -22,9 +21,12 @@ from cachefixctl.simulator.conversation import Conversation, Refused, over_http
 from tests.images.pictures import encoded, screenshot, show, watcher
 from tests.support.daemon import CACHEFIXD
 from tests.support.isolation import isolated
-from tests.support.traffic.contenders import Contender, running_proxy, running_upstream
+from tests.support.traffic.conversations import Call
+from tests.support.traffic.proxies import Target, running_proxy, running_upstream
 
 TURNS = 150
+# An upstream on loopback counts as a gateway, whose limits are stricter than those of the simulated API.
+API_LIMITS = "[extensions.image-strip]\nmany_max_dim = 3000\nimage_size_max = 10_000_000\n"
 # By turn: over the limit for many images, the limit for any, and the limit of bytes.
 UNUSUAL = {
     **dict.fromkeys((5, 15, 60, 110), (3840, 2160, 0)),
@@ -43,7 +45,9 @@ def proxies(stack, upstream, peers):
     off = stack.enter_context(running_proxy("off", [CACHEFIXD], upstream))
     os.environ["CACHE_FIX_IMAGE_GUARD"] = "1"
     named = [("image-strip", [CACHEFIXD]), *((f"peer {n}", each) for n, each in enumerate(peers, 1))]
-    guarded = [stack.enter_context(running_proxy(name, command, upstream)) for name, command in named]
+    guarded = [
+        stack.enter_context(running_proxy(name, command, upstream, API_LIMITS)) for name, command in named
+    ]
     del os.environ["CACHE_FIX_IMAGE_GUARD"]
     return [off, *guarded]
 
@@ -78,7 +82,7 @@ class Script:
             {"role": "assistant", "content": [thought, use]},
             {"role": "user", "content": [result]},
         ]
-        return SimpleNamespace(body=self.chat.body(), session=self.chat.session_id)
+        return Call(body=self.chat.body(), session=self.chat.session_id)
 
 
 def known_turns(direct, everyone, weight, samples):
@@ -90,7 +94,7 @@ def known_turns(direct, everyone, weight, samples):
             on.first_byte_seconds(call)
             if number + 1 in (20, 39, TURNS):
                 off.first_byte_seconds(call)
-                added = bench.added_ms((script.call() for _ in range(samples + 2)), warm_up=2)
+                added = bench.timed((script.call() for _ in range(samples + 2)), warm_up=2).added_ms
                 yield f"Added ms, {number + 1} known, {len(call.body) / 1e6:.0f} MB", added
 
 
@@ -125,7 +129,7 @@ def main():
     if options.only in (None, "misses"):
         api = Simulator(watcher)
         with isolated(), serve(api) as server, ExitStack() as stack:
-            everyone = proxies(stack, Contender("api", int(server.url.rpartition(":")[2])), options.peer)
+            everyone = proxies(stack, Target("api", int(server.url.rpartition(":")[2])), options.peer)
             for model in ("claude-opus-5-6", "claude-haiku-4-5"):
                 print_row(f"Misses, {model}", [judged(each, api, model, weight) for each in everyone])
 

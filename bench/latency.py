@@ -2,7 +2,10 @@
 
 A peer finds its port and upstream in CACHE_FIX_PROXY_PORT and CACHE_FIX_PROXY_UPSTREAM, or in place of
 {port} and {upstream} in its command. Every call goes to each proxy in turn and straight to the upstream;
-a time is the median of the differences. Ratios are to the first peer. Needs Linux.
+the added time to first byte is the median of the differences. CPU time is the mean for a call, and includes
+what a proxy does after the reply. Ratios are to the first peer. Needs Linux.
+
+For real input, give each set of captures with --capture FILE..., which makes one row of them.
 """
 
 import argparse
@@ -15,20 +18,30 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from cachefixd.extensions import EXTENSIONS
 from tests.support.daemon import CACHEFIXD
 from tests.support.isolation import isolated
-from tests.support.traffic.contenders import running_proxy, running_upstream
-from tests.support.traffic.conversations import SHAPES, ToolLoop, captured
+from tests.support.traffic.conversations import SHAPES, ToolLoop, captured, take_turns
+from tests.support.traffic.proxies import running_proxy, running_upstream
 
 MB = 1_000_000
 WARM_UP_CALLS = 4
 # Lets a proxy finish what it does after a response, so that this is not charged to the next one.
 PAUSE_SECONDS = 0.01
+# Long enough for all such work to end before CPU time is read.
+SETTLE_SECONDS = 0.2
 EVENTS = 600
 IDLE_SECONDS = 5
 EIGHTH = "≤ 0.125×"
+
+
+class Timing(NamedTuple):
+    """One figure for each proxy."""
+
+    added_ms: list[float]
+    cpu_ms: list[float]
 
 
 class Bench:
@@ -41,20 +54,34 @@ class Bench:
         self.samples = samples
         self.seeds = itertools.count(seed * 10_000)
 
-    def added_ms(self, calls, warm_up=WARM_UP_CALLS):
+    def timed(self, calls, warm_up=WARM_UP_CALLS):
         everyone = [self.direct, *self.proxies]
         times = {each: [] for each in everyone}
         with ExitStack() as stack:
             clients = {each: stack.enter_context(closing(each.connect())) for each in everyone}
             for number, call in enumerate(calls):
+                if number == warm_up:
+                    cpu_before = self.settled_cpu_seconds()
                 first = number % len(everyone)
                 for each in everyone[first:] + everyone[:first]:
                     time.sleep(PAUSE_SECONDS)
                     times[each].append(clients[each].first_byte_seconds(call) * 1000)
-        added = (
-            [a - b for a, b in zip(times[each], times[self.direct], strict=True)] for each in self.proxies
+            cpu = zip(cpu_before, self.settled_cpu_seconds(), strict=True)
+        direct = times[self.direct]
+        added = ([a - b for a, b in zip(times[each], direct, strict=True)] for each in self.proxies)
+        return Timing(
+            [statistics.median(each[warm_up:]) for each in added],
+            [(after - before) * 1000 / (len(direct) - warm_up) for before, after in cpu],
         )
-        return [statistics.median(each[warm_up:]) for each in added]
+
+    def settled_cpu_seconds(self):
+        time.sleep(SETTLE_SECONDS)
+        return [each.cpu_seconds() for each in self.proxies]
+
+    def replayed(self, captures):
+        """After a made-up conversation, so that no proxy is timed while it loads or compiles code."""
+        self.timed(take_turns([ToolLoop(next(self.seeds))], 20))
+        return self.timed(itertools.chain.from_iterable(map(captured, captures)), warm_up=0)
 
     def growing(self, shape, size, count=1):
         """`count` conversations take turns, at about `size` bytes each."""
@@ -63,7 +90,7 @@ class Bench:
         turns = (warm_up + self.samples) // count + 1
         for conversation in conversations:
             self.lead_in(conversation, size - turns * 4000)
-        return self.added_ms(take_turns(conversations, turns), warm_up)
+        return self.timed(take_turns(conversations, turns), warm_up)
 
     def lead_in(self, conversation, size):
         """cachefixd edits only what it sees arrive, so it is sent every earlier call. Peers are not."""
@@ -81,12 +108,12 @@ class Bench:
         for _ in range(self.samples // 6 + 1):
             conversation = shape(next(self.seeds))
             self.lead_in(conversation, 0.12 * MB)
-            runs.append(self.added_ms(take_turns([conversation], 8), warm_up=2))
-        return medians(runs)
+            runs.append(self.timed(take_turns([conversation], 8), warm_up=2))
+        return Timing(*map(medians, zip(*runs, strict=True)))
 
     def first_seen(self, size):
         seeds = itertools.islice(self.seeds, self.samples // 2 + 1)
-        return self.added_ms((ToolLoop(seed).grow_to(size).call() for seed in seeds), warm_up=1)
+        return self.timed((ToolLoop(seed).grow_to(size).call() for seed in seeds), warm_up=1)
 
     def peak_memory(self):
         return [each.peak_megabytes() for each in self.proxies]
@@ -139,23 +166,17 @@ def medians(runs):
     return [statistics.median(figures) for figures in zip(*runs, strict=True)]
 
 
-def take_turns(conversations, turns):
-    for _ in range(turns):
-        for conversation in conversations:
-            yield conversation.call()
-            conversation.advance()
-
-
 def rows(bench, captures):
     """Yield each row's label, its target as a share of the Node proxy's figure, and what measures it."""
-    yield "Added ms, growing 0.15 MB", "≤ 0.33×", lambda: bench.small(ToolLoop)
+    for paths in captures:
+        name = paths[0].stem if len(paths) == 1 else paths[0].parent.name
+        yield f"captured {name}", "≤ 0.33×", partial(bench.replayed, paths)
+    yield "growing 0.15 MB", "≤ 0.33×", lambda: bench.small(ToolLoop)
     for name, shape in SHAPES.items():
-        yield f"Added ms, growing 1.5 MB, {name}", EIGHTH, partial(bench.growing, shape, 1.5 * MB)
-    yield "Added ms, growing 5 MB", EIGHTH, lambda: bench.growing(ToolLoop, 5 * MB)
-    yield "Added ms, 1.5 MB first seen", "≤ 1×", lambda: bench.first_seen(1.5 * MB)
-    yield "Added ms, eight of 1.5 MB in turn", EIGHTH, lambda: bench.growing(ToolLoop, 1.5 * MB, count=8)
-    for path in captures:
-        yield f"Added ms, capture {path.stem}", "", partial(bench.added_ms, captured(path), warm_up=0)
+        yield f"growing 1.5 MB, {name}", EIGHTH, partial(bench.growing, shape, 1.5 * MB)
+    yield "growing 5 MB", EIGHTH, lambda: bench.growing(ToolLoop, 5 * MB)
+    yield "1.5 MB first seen", "≤ 0.5×", lambda: bench.first_seen(1.5 * MB)
+    yield "eight of 1.5 MB in turn", EIGHTH, lambda: bench.growing(ToolLoop, 1.5 * MB, count=8)
     yield "Peak MB so far", "< 0.5×", bench.peak_memory
     yield "CPU µs per streamed event", "≤ 1×", bench.event_microseconds
     yield "Idle CPU ms per minute", "0 ms", bench.idle_ms_per_minute
@@ -183,7 +204,7 @@ def peer_command(text):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--peer", type=peer_command, action="append", default=[], metavar="COMMAND")
-    parser.add_argument("--capture", type=Path, action="append", default=[], help=captured.__doc__)
+    parser.add_argument("--capture", type=Path, nargs="+", action="append", default=[], help=captured.__doc__)
     parser.add_argument("--tls", action="store_true", help="the upstream speaks TLS")
     parser.add_argument("--only", default="", metavar="TEXT", help="the rows whose label holds this")
     parser.add_argument("--samples", type=int, default=30, help="timed calls for a row")
@@ -205,7 +226,12 @@ def main():
         print_row("-" * 38, ["-" * 17 + ":"] * (len(bench.proxies) + 1))
         for label, target, measure in rows(bench, options.capture):
             if options.only in label:
-                print_row(label, [*with_ratios(measure(), len(ours)), target])
+                figures = measure()
+                if isinstance(figures, Timing):
+                    print_row(f"Added ms, {label}", [*with_ratios(figures.added_ms, len(ours)), target])
+                    print_row(f"CPU ms, {label}", [*with_ratios(figures.cpu_ms, len(ours)), ""])
+                else:
+                    print_row(label, [*with_ratios(figures, len(ours)), target])
 
 
 if __name__ == "__main__":

@@ -101,11 +101,13 @@ def bill(habit, setting, seed, days, model):
         )
 
     api = Simulator(script, keep_bodies=False, seed=seed)
-    with isolated(), Timeline(api=api, extensions=extensions or {}) as world:
+    with isolated(), Timeline(api=api, extensions=extensions or {}) as timeline:
         for current in schedule(HABITS[habit], days, seed):
-            world.wait(MONDAY_MORNING + current.at - api.clock.now)
+            timeline.wait(MONDAY_MORNING + current.at - api.clock.now)
             if current.conversation != conversation:
-                terminal = terminals[current.terminal] = terminals.get(current.terminal) or world.terminal()
+                terminal = terminals[current.terminal] = (
+                    terminals.get(current.terminal) or timeline.terminal()
+                )
                 chat = terminal.chat(model=model, read=result)
                 chat.system[-1] = text(f"Project {current.terminal}\n{filler(SYSTEM_TOKENS)}")
                 if not extensions:
@@ -114,7 +116,7 @@ def bill(habit, setting, seed, days, model):
             if current.opens:
                 chat.say(f"Task {current.conversation} at {current.at:.0f}")
             chat.step()
-        world.wait(MONDAY_MORNING + days * DAY - api.clock.now)
+        timeline.wait(MONDAY_MORNING + days * DAY - api.clock.now)
         assert not api.rejections
         return api.bill.dollars
 

@@ -10,10 +10,10 @@ from tests.support.daemon import Daemon, wait_until
 
 
 class Machine:
-    """The clock and the disk of daemons that are started with `env`. Their patience is shortened."""
+    """The clock and the disk of daemons that are started with `env`. Their timeouts are shortened."""
 
     def __init__(self, home):
-        self.env = {"PYTHONPATH": str(Path(__file__).with_name("rigged")), "STALL_SECONDS": "2"}
+        self.env = {"PYTHONPATH": str(Path(__file__).with_name("fault_injection")), "STALL_SECONDS": "2"}
         self._home = home
         self.set_clock(days=0)
 
@@ -59,6 +59,6 @@ def daemon(server):
 
 
 @pytest.fixture
-def rigged(server, machine):
+def on_machine(server, machine):
     with Daemon(server.url, config=FORGETFUL, env=machine.env) as daemon:
         yield daemon

@@ -39,7 +39,7 @@ def megabytes(daemon, field):
     return int(re.search(rf"{field}:\s*(\d+)", status)[1]) / 1024
 
 
-def persevere(chat, prompt):
+def ask_with_retries(chat, prompt):
     """`chat.ask`, sending again as the client does after a broken connection or a 5xx. Counts those."""
     chat.say(prompt)
     failures = 0

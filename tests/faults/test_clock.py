@@ -13,14 +13,14 @@ YEAR = 365
 
 
 @pytest.mark.parametrize("jumps", [(YEAR, 0), (-YEAR, 0), (-50 * YEAR, 50 * YEAR, 0)], ids=str)
-def test_jumps_cost_no_conversation_its_edits(api, machine, rigged, jumps):
-    idle, busy = edited_chat(rigged), edited_chat(rigged)
+def test_jumps_cost_no_conversation_its_edits(api, machine, on_machine, jumps):
+    idle, busy = edited_chat(on_machine), edited_chat(on_machine)
     for number, days in enumerate(jumps, 2):
         machine.set_clock(days)
         drifts.git_state(busy, number)
         busy.ask(f"Task {number}: a.py")
-        rigged.stop()
-        rigged.start()
+        on_machine.stop()
+        on_machine.start()
     for chat, expected in ((idle, 1), (busy, 1 + len(jumps))):
         chat.ask("Task 9")
         assert pointers(api) == expected
@@ -28,30 +28,30 @@ def test_jumps_cost_no_conversation_its_edits(api, machine, rigged, jumps):
     assert not api.misses
 
 
-def test_what_was_said_while_the_clock_was_behind_is_not_old(api, machine, rigged):
+def test_what_was_said_while_the_clock_was_behind_is_not_old(api, machine, on_machine):
     settle()
     machine.set_clock(-YEAR)
-    chat = edited_chat(rigged)
-    rigged.stop()
+    chat = edited_chat(on_machine)
+    on_machine.stop()
     machine.set_clock(0)
-    rigged.start()
+    on_machine.start()
     chat.ask("Task 2")
     assert pointers(api) == 1
     assert not api.misses
 
 
-def test_what_was_said_while_the_clock_was_ahead_is_still_swept(machine, rigged):
+def test_what_was_said_while_the_clock_was_ahead_is_still_swept(machine, on_machine):
     machine.set_clock(YEAR)
-    edited_chat(rigged)
+    edited_chat(on_machine)
     kept = []
     for days in (0, 6, 12, 18, 24, 30, 36):
-        rigged.stop()
+        on_machine.stop()
         kept.append(len(Journal(paths.state_dir()).latest(9)))
         machine.set_clock(days)
-        rigged.start()
-    rigged.stop()
+        on_machine.start()
+    on_machine.stop()
     assert kept == [1] * 7
-    rigged.start()
+    on_machine.start()
     assert client.get("/conversations") == []
 
 
@@ -59,5 +59,5 @@ def test_daemons_whose_clock_is_behind_give_out_different_ids(rig, monkeypatch):
     rig.chat().ask("Task 1")
     rig.settle()
     monkeypatch.setattr("time.time_ns", lambda: 1)
-    archives = [RequestIndex(rig.engine.pipeline.journal) for _ in range(2)]
-    assert len({archive.next_id() for archive in archives for _ in range(5)}) == 10
+    indexes = [RequestIndex(rig.engine.pipeline.journal) for _ in range(2)]
+    assert len({index.next_id() for index in indexes for _ in range(5)}) == 10

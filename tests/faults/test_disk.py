@@ -44,7 +44,7 @@ class Disk:
     def lock(self):
         self.mount("remount,ro")
 
-    def notes_for(self):
+    def restore(self):
         self.mount("remount,rw")
         (self.folder / "filler").unlink(missing_ok=True)
 
@@ -80,7 +80,7 @@ def test_new_edits_pause_and_old_ones_are_replayed(api, server, disk, when):
         for path in (paths.claude_dir() / "quota-status").rglob("*.json"):
             assert json.loads(path.read_text())["cache"]
 
-        disk.notes_for()
+        disk.restore()
         chats[0].ask("Task 3")
         wait_until(lambda: not journal_fault())
         for chat in chats:

@@ -1,4 +1,4 @@
-"""Much at once, and much over time. `python -m bench.load` is the full size of the latter."""
+"""Much at once, and much over time. The `load` benchmark runs the latter at full size."""
 
 import http.client
 import json
@@ -9,13 +9,15 @@ from contextlib import closing
 
 import pytest
 
-from bench.load import rounds
 from cachefixctl.daemon import client
 from cachefixctl.simulator import serve, wire
 from cachefixctl.simulator.conversation import Conversation, over_http, source_file
 from cachefixd.pipeline.pipeline import HEAVY_BYTES
+from tests.faults.soak import rounds
 from tests.faults.support import DEDUPE, POINTER, before_an_edit, edited_chat, settle
-from tests.support.daemon import PATIENCE_SECONDS, Daemon
+from tests.support.daemon import CACHEFIXD, PATIENCE_SECONDS, Daemon, wait_until
+from tests.support.traffic.conversations import ToolLoop
+from tests.support.traffic.proxies import running_proxy, running_upstream
 
 STREAMS = 200
 
@@ -83,6 +85,15 @@ def test_many_large_requests_at_once(api, daemon):
         assert len(chat.body()) > HEAVY_BYTES
         assert_only_repeats_differ(chat.body(), last[chat.session_id].body)
     assert not api.misses
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_forty_30_mb_requests_at_once_are_served_in_600_mb_and_then_freed():
+    call = ToolLoop(1).padded_to(30_000_000).call()
+    with running_upstream(tls=False) as direct, running_proxy("cachefixd", [CACHEFIXD], direct) as proxy:
+        assert proxy.answers_at_once(call, 40) == 40
+        assert proxy.peak_megabytes() < 600
+        wait_until(lambda: proxy.megabytes() < 200, "the bodies to be freed")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

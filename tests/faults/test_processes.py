@@ -11,8 +11,10 @@ from contextlib import contextmanager
 from itertools import islice
 from subprocess import PIPE, Popen
 
+import psutil
 import pytest
 
+from cachefixctl.daemon import client
 from cachefixctl.simulator.conversation import Conversation, Refused, over_http
 from cachefixctl.simulator.quota import Quota
 from cachefixd.base import paths
@@ -22,15 +24,15 @@ from tests.app.upstream import USAGE, ask, serving
 from tests.faults.support import (
     DEDUPE,
     FORGETFUL,
+    ask_with_retries,
     assert_state_whole,
     edited_chat,
     journal_fault,
-    persevere,
     pointers,
     settle,
 )
 from tests.pipeline import drifts
-from tests.support.daemon import CACHEFIXD, Daemon
+from tests.support.daemon import CACHEFIXD, Daemon, wait_until
 
 KILLS = 12
 TASK = "a.py b.py a.py"
@@ -44,7 +46,7 @@ def test_kills_at_random_moments_leave_every_file_whole_and_cause_no_miss(api, s
         failures = number = 0
         while not done.is_set():
             drifts.git_state(chat, number := number + 1)
-            failures += persevere(chat, f"Task {number}: {TASK}")
+            failures += ask_with_retries(chat, f"Task {number}: {TASK}")
         return failures
 
     with Daemon(server.url, config=FORGETFUL + WRITERS) as daemon, ThreadPoolExecutor() as pool:
@@ -76,7 +78,13 @@ def descriptors_to_spare(daemon, spare):
         pytest.skip("needs Linux")
     pid = daemon.process.pid
     settle()
-    time.sleep(0.2)  # for the control connection to close, and the first sweep to end
+    client.get("/conversations")  # reads the journal, and so waits for the sweep at the start
+
+    def control_connections():
+        sockets = psutil.Process(pid).net_connections("unix")
+        return sum(each.laddr == str(paths.control_socket()) for each in sockets) - 1  # one listens
+
+    wait_until(lambda: not control_connections(), "the control connections to close")
     used = set(map(int, os.listdir(f"/proc/{pid}/fd")))
     free = [number for number in range(len(used) + spare + 1) if number not in used]
     limits = resource.prlimit(pid, resource.RLIMIT_NOFILE)
@@ -97,7 +105,7 @@ def test_exhausted_descriptors_lose_no_edit(api, daemon, spare):
                 chats[0].fork().ask("Task 2")
         else:
             for chat in chats:
-                persevere(chat, "Task 2: a.py")
+                ask_with_retries(chat, "Task 2: a.py")
                 assert pointers(api) == 2
     for chat in chats:
         chat.ask("Task 3: a.py")

@@ -8,14 +8,14 @@ import pytest
 from cachefixctl.daemon import client
 from cachefixctl.simulator import Failure
 from cachefixctl.simulator.conversation import Refused, reader
-from tests.faults.saboteur import FAULTS, STAGES, sabotaged
-from tests.faults.support import DEDUPE, POINTER, edited_chat, persevere, pointers, unanswered
+from tests.faults.faulty_upstream import FAULTS, STAGES, faulty_upstream
+from tests.faults.support import DEDUPE, POINTER, ask_with_retries, edited_chat, pointers, unanswered
 from tests.support.daemon import Daemon, wait_until
 
 
 @pytest.fixture
 def server(api):
-    with sabotaged(api) as server:
+    with faulty_upstream(api) as server:
         yield server
 
 
@@ -30,8 +30,8 @@ def test_each_fault_at_each_stage_is_seen_by_the_client_and_costs_no_miss(api, s
     def suffer(trouble):
         chat = edited_chat(daemon)
         server.plans[chat.session_id] = [None] * (1 + (during == "the resend")) + [trouble]
-        failures = persevere(chat, "Task 2: a.py")
-        persevere(chat, "Task 3")
+        failures = ask_with_retries(chat, "Task 2: a.py")
+        ask_with_retries(chat, "Task 3")
         assert not server.plans[chat.session_id]
         # What was not written whole may be sent again without the client.
         assert failures or trouble[0] == "upload", trouble

@@ -4,7 +4,7 @@ import base64
 import json
 import random
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from cachefixctl.captures.load import read_all
@@ -31,6 +31,7 @@ TOOLS = ("Agent", "Bash", "Edit", "Glob", "Grep", "Read", "Skill", "Task", "WebF
 class Call:
     session: str
     body: bytes
+    headers: dict[str, str] = field(default_factory=dict)  # in place of the usual ones
 
 
 def encode(value):
@@ -108,6 +109,14 @@ class ToolLoop:
             self.advance()
         return self
 
+    def padded_to(self, size):
+        """Quicker than `grow_to` for a huge size: the turns are long, and repeat one text."""
+        words = self.paragraphs(200)
+        while self.size < size:
+            self.add("assistant", [text(self.prose(20))])
+            self.add("user", [text(words)])
+        return self
+
     def add(self, role, content):
         # A system message is a list of blocks only while it carries the marker.
         if self.last["role"] == "system":
@@ -181,9 +190,16 @@ class Resumed(ToolLoop):
 SHAPES = {"tool-loop": ToolLoop, "resumed": Resumed}
 
 
+def take_turns(conversations, turns):
+    for _ in range(turns):
+        for conversation in conversations:
+            yield conversation.call()
+            conversation.advance()
+
+
 def captured(path: Path):
     """The calls in a folder that request-capture wrote, or in all else that `cachefixctl replay` reads."""
     unnamed = str(uuid.uuid5(uuid.NAMESPACE_URL, str(path)))
     for saved in read_all([path]):
         if saved.about.status == 200:
-            yield Call(saved.caller.session_id or unnamed, saved.body)
+            yield Call(saved.caller.session_id or unnamed, saved.body, saved.about.headers)

@@ -4,12 +4,11 @@ import json
 
 import pytest
 
-from bench.latency import take_turns
 from cachefixctl.simulator.images import ImageLimits
 from cachefixctl.simulator.request import Parser
 from cachefixctl.simulator.validation import validate
-from tests.support.traffic.contenders import HEADERS
-from tests.support.traffic.conversations import SHAPES, ToolLoop, captured
+from tests.support.traffic.conversations import SHAPES, ToolLoop, captured, take_turns
+from tests.support.traffic.proxies import HEADERS
 
 
 @pytest.mark.parametrize("shape", SHAPES)

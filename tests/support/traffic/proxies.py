@@ -10,8 +10,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import trustme
@@ -33,7 +34,7 @@ HEADERS = {
 
 
 @dataclass(frozen=True)
-class Contender:
+class Target:
     name: str
     port: int
     pid: int | None = None
@@ -49,9 +50,23 @@ class Contender:
         # The identifier that clock_getcpuclockid(3) gives; /proc counts only hundredths of a second.
         return sum(time.clock_gettime(~pid << 3 | 2) for pid in self._processes())
 
+    def answers_at_once(self, call, count):
+        """Send `call` in `count` sessions at once, and count the replies that end. Each takes a while."""
+
+        def answered(number):
+            with closing(self.connect()) as client:
+                response = client.send(replace(call, session=f"{call.session}-{number}"), events=200)
+                return b"message_stop" in response.read()
+
+        with ThreadPoolExecutor(count) as pool:
+            return sum(pool.map(answered, range(count)))
+
     def peak_megabytes(self):
+        return self.megabytes("VmHWM")
+
+    def megabytes(self, field="VmRSS"):
         reports = (Path(f"/proc/{pid}/status").read_text() for pid in self._processes())
-        return sum(int(re.search(r"VmHWM:\s*(\d+)", report)[1]) for report in reports) / 1024
+        return sum(int(re.search(rf"{field}:\s*(\d+)", report)[1]) for report in reports) / 1024
 
     def _processes(self):
         for entry in Path("/proc").glob("[0-9]*"):
@@ -71,6 +86,7 @@ class Client:
             "X-Claude-Code-Session-Id": call.session,
             "x-bench-events": str(events),
         }
+        headers = {name.lower(): value for name, value in (headers | call.headers).items()}
         self.connection.request("POST", "/v1/messages?beta=true", call.body, headers)
         response = self.connection.getresponse()
         assert response.status == 200, response.read()
@@ -96,7 +112,7 @@ class Client:
 
 @contextmanager
 def running_upstream(tls):
-    """Yield the upstream, as the contender that adds nothing."""
+    """Yield the upstream, as the target that adds nothing."""
     command, ca_file = [sys.executable, upstream.__file__], None
     if tls:
         authority, ca_file = trustme.CA(), str(Path.home() / "ca.pem")
@@ -104,7 +120,7 @@ def running_upstream(tls):
         command.append(str(Path.home() / "upstream.pem"))
         authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(command[-1])
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-        yield Contender("direct", int(process.stdout.readline()), ca_file=ca_file)
+        yield Target("direct", int(process.stdout.readline()), ca_file=ca_file)
 
 
 @contextmanager
@@ -132,7 +148,7 @@ def running_proxy(name, command, direct, config=None):
 
     try:
         wait_until(listening, f"{name} to listen")
-        yield Contender(name, port, process.pid)
+        yield Target(name, port, process.pid)
     finally:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)

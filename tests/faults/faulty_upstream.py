@@ -50,7 +50,7 @@ class _Server(ThreadingTCPServer):
 
 
 @contextmanager
-def sabotaged(api):
+def faulty_upstream(api):
     """`plans[session id]` lists, for that session's next requests, None or a stage and a fault."""
     with _Server(("127.0.0.1", 0), _Handler) as server:
         server.api, server.plans = api, defaultdict(list)

@@ -214,6 +214,16 @@ def test_an_unknown_client_is_not_pinged(timeline):
     assert counters(timeline) == {"stopped_client_unknown": 1}
 
 
+def test_a_connections_client_is_searched_for_once_even_if_it_is_not_found(timeline):
+    searches = []
+    timeline.extension("keep-alive").scheduler.find_client = searches.append
+    chat = timeline.terminal().chat()
+    for _ in range(3):
+        chat.ask("Hello")
+        timeline.wait()
+    assert len(searches) == 1 and counters(timeline) == {"stopped_client_unknown": 3}
+
+
 def test_pings_stop_when_the_client_quits(timeline):
     begin(timeline, terminal := timeline.terminal())
     timeline.wait(minutes=6)

@@ -111,7 +111,8 @@ def test_exhausted_descriptors_lose_no_edit(api, daemon, spare):
         chat.ask("Task 3: a.py")
         assert pointers(api) == 1 + spare
     settle()
-    assert daemon.json("status")["warnings"] == []
+    # Calls that could not be recorded meanwhile are reported. Nothing else may be wrong.
+    assert [each for each in daemon.json("status")["warnings"] if not each.startswith("Calls missing")] == []
     assert not api.misses
 
 

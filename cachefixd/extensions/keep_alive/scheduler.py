@@ -76,7 +76,7 @@ class KeepAliveScheduler:
         elif self._start and not self._context.paused and call.started >= self._reset_at:
             warm = self.sessions[session] = WarmSession.after(exchange, plan, call, usage)
             if before and before.endpoints == warm.endpoints:
-                warm.client = before.client
+                warm.client, warm.searched = before.client, before.searched
             self._make_room()
             self._start(warm)
 
@@ -127,8 +127,9 @@ class KeepAliveScheduler:
 
         A process has one main conversation at a time, so a new one means that `/clear` ended the last.
         """
-        if warm.endpoints and not warm.client:
+        if warm.endpoints and not warm.searched:
             warm.client = await trio.to_thread.run_sync(self.find_client, warm.endpoints)
+            warm.searched = True
         if not warm.client:
             raise GiveUp("client_unknown")
         same = [other for other in self.sessions.values() if other.client == warm.client]

@@ -43,6 +43,7 @@ class WarmSession:
     head_used: float = 0  # when another conversation last read the same tools and system prompt
     pings: int = 0
     client: Client | None = None
+    searched: bool = False  # for the client; that reads every process, so it is done once for a connection
     waiting: trio.CancelScope = field(default_factory=trio.CancelScope)
 
     @classmethod

@@ -4,6 +4,7 @@ from cachefixctl.daemon import client
 from cachefixctl.term.layout import print_json, print_lines
 from cachefixctl.term.output import json_option
 from cachefixctl.views.why import lines
+from cachefixd.accounting.reports import Miss, Repaired, Uncached
 
 
 @click.command()
@@ -13,18 +14,19 @@ from cachefixctl.views.why import lines
 )
 @json_option
 def command(session: str, limit: int, as_json: bool) -> None:
-    """Explain recent cache misses, and list repairs.
+    """Explain recent cache misses and uncached calls, and list repairs.
 
     The daemon keeps the last 100 of each, in memory only, and --json has them all. For older misses, see
     `cachefixctl ledger`.
     """
-    report = client.get("/why")
-    for kind in ("misses", "repairs"):
-        report[kind] = [
-            each
-            for each in report[kind]
-            if any(name.startswith(session) for name in (each["session_id"] or "", each["conversation"]))
-        ]
+
+    def is_wanted(event: Miss | Repaired | Uncached) -> bool:
+        return event.conversation.startswith(session) or (event.session_id or "").startswith(session)
+
+    report = client.why()
+    report.misses = list(filter(is_wanted, report.misses))
+    report.repairs = list(filter(is_wanted, report.repairs))
+    report.uncached = list(filter(is_wanted, report.uncached))
     if as_json:
         print_json(report)
     else:

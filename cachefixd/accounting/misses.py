@@ -1,106 +1,272 @@
-"""Telling a miss from a hit, and naming its cause."""
+"""Explaining a miss from what the daemon saw. `api.misses` decides which cause the evidence points to."""
 
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from cachefixd.api.ttl import TTL_SECONDS
+from cachefixd.accounting.baselines import Baseline, SeenCall
+from cachefixd.accounting.reports import CausedBy
+from cachefixd.api.call import Call
+from cachefixd.api.misses import NOISE_TOKENS, Cause, Evidence, cause_of, missed_tokens
+from cachefixd.api.models import model_name
+from cachefixd.api.ttl import HOUR, TTL_SECONDS
 from cachefixd.api.usage import Usage
 from cachefixd.edits.draft import PrefixChange
 from cachefixd.edits.plan import Plan
-from cachefixd.journal.records import RequestRecord
 from cachefixd.prompt.markers import ttl
 from cachefixd.prompt.request import SYSTEM, TOOLS
 
-Cause = Literal[
-    "idle expiry", "model", "tools", "system", "history edit", "compaction", "settings", "unexplained"
-]
-
-# The API's counts of one prefix can differ by a few tokens from call to call.
-NOISE_TOKENS = 200
-
-_SLOT_CAUSES: dict[int, Cause] = {TOOLS: "tools", SYSTEM: "system"}
-_COMPACTED = b"This session is being continued from a previous conversation"
-_OPENING_BYTES = 256 << 10
+_SLOT_CAUSES = {TOOLS: Cause.TOOLS, SYSTEM: Cause.SYSTEM}
+_SUMMARY_OPENING = b"This session is being continued from a previous conversation"
+_SEARCHED_BYTES = 256 << 10
 
 
 class Diagnosis(NamedTuple):
     cause: Cause
-    caused_by: Literal["client", "cachefix", "time", "unknown"]
+    caused_by: CausedBy
     detail: str
     prevention: str
     change: PrefixChange | None = None
+
+
+_COMPACTED = Diagnosis(
+    Cause.COMPACTION,
+    "client",
+    "the history was replaced by a summary",
+    "Compaction always starts a new prefix. A handoff and /clear leave a smaller one.",
+)
+_OTHER_ACCOUNT = Diagnosis(
+    Cause.ACCOUNT,
+    "client",
+    "the request went to another organisation or workspace, or used another key",
+    "Each account has its own cache. Change the sign-in or key between conversations.",
+)
+_ATTRIBUTION = Diagnosis(
+    Cause.SYSTEM,
+    "client",
+    "the attribution block changed, and this gateway seems to cache it with the prompt",
+    "Set CLAUDE_CODE_ATTRIBUTION_HEADER=0 for Claude Code, which then leaves the block out.",
+)
+_UNEXPLAINED = Diagnosis(
+    Cause.COLD,
+    "unknown",
+    "the prefix was sent as before",
+    "The API may have evicted it early. If it recurs, enable cache-diagnostics for the API's own reason, "
+    "or enable request-capture and use `cachefixctl diff`.",
+)
+_COMPARE = "Enable request-capture, and `cachefixctl diff` will show the change when it recurs."
 
 
 def slot_name(slot: int) -> str:
     return {TOOLS: "tools", SYSTEM: "system prompt"}.get(slot, f"turn {slot + 1}")
 
 
-def lost_tokens(plan: Plan, usage: Usage) -> int:
-    """What the previous request left in the cache, and this one paid for again."""
-    if plan.previous is None:
-        return usage.cache_write if _follows_compaction(plan) else 0
-    lost = min(plan.previous.cached, usage.cache_read + usage.cache_write) - usage.cache_read
-    return lost if lost > NOISE_TOKENS else 0
+def miss_size(plan: Plan, call: Call, usage: Usage, baseline: Baseline | None) -> int:
+    if baseline is None:
+        # Later requests hold the summary too, and one of those may be the first that we see.
+        return usage.cache_write if not plan.incoming.prompt.depth and _opens_with_summary(plan) else 0
+    # A side question leaves the end of its prompt unmarked on purpose.
+    prompt = usage.cached if call.thread == "auxiliary" or not usage.context else usage.prompt
+    return missed_tokens(baseline.cached, prompt, usage.first_read)
 
 
-def diagnose(plan: Plan, changes: list[PrefixChange]) -> Diagnosis:
-    previous, request = plan.previous, plan.state.request
-    if previous is None:
-        advice = "Compaction always starts a new prefix. A handoff and /clear leave a smaller one."
-        return Diagnosis("compaction", "client", "the history was replaced by a summary", advice)
-    if previous.model != request.model:
-        advice = "Each model has its own cache. Switch at the start of a conversation, or use a subagent."
-        return Diagnosis("model", "client", f"{previous.model} to {request.model}", advice)
-    idle = plan.incoming.time - previous.cached_at
-    if idle > TTL_SECONDS.get(previous.ttl, 0):
-        detail = f"idle for {idle / 60:.0f} minutes, with a {previous.ttl} cache"
-        if idle < TTL_SECONDS["1h"] and _shortened(plan):
+def diagnose(
+    plan: Plan,
+    usage: Usage,
+    seen: SeenCall,
+    baseline: Baseline | None,
+    changes: list[PrefixChange],
+    *,
+    gateway: bool,
+) -> Diagnosis:
+    if baseline is None:
+        return _COMPACTED
+    comparison = _Comparison(plan, seen, baseline, changes)
+    expiry, model, server_edit = comparison.expiry(), comparison.model(), comparison.server_edit()
+    compaction, change = comparison.compaction(), comparison.change()
+    account = _OTHER_ACCOUNT if comparison.other_organization() else None
+    if not (change or server_edit or model):
+        # These often change without a miss, so they are named only when nothing else is.
+        if comparison.other_credential() and not usage.first_read:
+            account = _OTHER_ACCOUNT
+        change = comparison.betas() or (comparison.attribution() if gateway else None)
+    cause = cause_of(
+        Evidence(
+            read=usage.first_read,
+            written=usage.cache_write,
+            stated=seen.reply.miss_reason,
+            expired=bool(expiry),
+            other_account=bool(account),
+            compacted=bool(compaction),
+            other_model=bool(model),
+            changed=change.cause if change else None,
+            server_edited=bool(server_edit),
+        )
+    )
+    for found in (expiry, account, compaction, model, change, server_edit):
+        if found and found.cause is cause:
+            return found
+    if cause is Cause.UNCACHED:
+        marked = bool(plan.state.request.entries)
+        return Diagnosis(cause, "unknown" if marked else "client", *why_uncached(has_markers=marked))
+    if cause in (Cause.COLD, Cause.PARTIAL):
+        return _UNEXPLAINED._replace(cause=cause)
+    return Diagnosis(cause, "unknown", f"the API says that {cause.meaning}", _COMPARE)
+
+
+def why_uncached(*, has_markers: bool) -> tuple[str, str]:
+    """Why a call neither read nor wrote the cache, and what would prevent that."""
+    if has_markers:
+        advice = "Check that the gateway passes `cache_control` on, and that its provider supports caching."
+        return "cache markers were sent, but the upstream ignored them", advice
+    return (
+        "no cache markers were sent",
+        "Run `cachefixctl enable auto-cache`, or set `cache_control` yourself.",
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class _Comparison:
+    """Each method looks for one kind of difference between a call and its baseline."""
+
+    plan: Plan
+    seen: SeenCall
+    baseline: Baseline
+    changes: list[PrefixChange]
+
+    def expiry(self) -> Diagnosis | None:
+        lifetime, idle = self.baseline.request.ttl, self.plan.incoming.time - self.baseline.cached_at
+        if idle <= TTL_SECONDS.get(lifetime, 0):
+            return None
+        detail = f"idle for {idle / 60:.0f} minutes, with a {lifetime} cache"
+        asked = {ttl(control) for control in self.plan.incoming.prompt.turns[-1].markers.values()}
+        if idle < HOUR and asked == {"1h"} and self.seen.request.ttl == "5m":
             advice = "The client asked for a one-hour cache. Set ttl-management back to `follow`."
-            return Diagnosis("idle expiry", "cachefix", detail, advice)
-        return Diagnosis("idle expiry", "time", detail, _against_expiry(previous, idle))
-    for change in sorted(changes, key=lambda each: each.slot):
-        if reason := change.reason:
-            cause = _SLOT_CAUSES.get(change.slot, "history edit")
-            return Diagnosis(
-                cause, "cachefix" if reason.ours else "client", reason.text, reason.advice, change
+            return Diagnosis(Cause.EXPIRY, "cachefix", detail, advice)
+        if idle < HOUR:
+            advice = "A one-hour cache would have lasted; `cachefixctl doctor` says whether it pays for you."
+        else:
+            advice = "Before a long pause, write a handoff and /clear."
+            advice += " With an API key, keep-alive bridges shorter ones."
+        return Diagnosis(Cause.EXPIRY, "time", detail, advice)
+
+    def other_organization(self) -> bool:
+        before = self.baseline.seen
+        return _both_known_and_differ(before.organization if before else None, self.seen.organization)
+
+    def other_credential(self) -> bool:
+        return _both_known_and_differ(self.baseline.request.account, self.seen.request.account)
+
+    def model(self) -> Diagnosis | None:
+        old, new = self.baseline.request.model, self.seen.request.model
+        if model_name(old) != model_name(new):
+            advice = "Each model has its own cache. Switch at the start of a conversation, or use a subagent."
+            return Diagnosis(Cause.MODEL, "client", f"{old} to {new}", advice)
+        served_before = self.baseline.seen.served_model if self.baseline.seen else None
+        served = self.seen.served_model
+        if served_before and served and model_name(served_before) != model_name(served):
+            advice = "Each model has its own cache. Check the gateway's routing, and any fallback models."
+            detail = f"the reply came from {served}, and the one before from {served_before}"
+            return Diagnosis(Cause.MODEL, "unknown", detail, advice)
+        return None
+
+    def compaction(self) -> Diagnosis | None:
+        if self.seen.reply.compacted:
+            return _COMPACTED._replace(detail="the API replaced the history with a summary")
+        return _COMPACTED if self._first_other_turn() == 0 and _opens_with_summary(self.plan) else None
+
+    def server_edit(self) -> Diagnosis | None:
+        """The API repeats its edits on every call, so only a change in them explains a miss."""
+        now, before = self.seen.reply, self.baseline.seen.reply if self.baseline.seen else None
+        cleared = now.cleared_tokens - (before.cleared_tokens if before else 0)
+        if abs(cleared) > NOISE_TOKENS:
+            detail = f"the API cleared {now.cleared_tokens:,} tokens of old tool results or thinking"
+            if cleared < 0:
+                detail = f"the API brought back {-cleared:,} tokens that it had been clearing"
+            advice = (
+                "The request's `context_management` asks for it. Clearing more at a time misses less often."
             )
-    if changed := sorted(
-        {name for name, _ in previous.settings.items() ^ request.settings.items()} - {"betas"}
-    ):
-        advice = "The cache depends on these. Set them when a conversation starts."
-        return Diagnosis("settings", "client", f"{', '.join(changed)} changed", advice)
-    if previous.details != plan.incoming.prompt.chain[previous.depth].details:
+            return Diagnosis(Cause.SERVER_EDIT, "client", detail, advice)
+        if now.dropped_thinking > (before.dropped_thinking if before else 0):
+            detail = f"the API dropped earlier thinking ({now.dropped_because or 'no reason given'})"
+            advice = "Thinking is bound to its model, account and history. Keep those the same."
+            return Diagnosis(Cause.SERVER_EDIT, "unknown", detail, advice)
+        return None
+
+    def change(self) -> Diagnosis | None:
+        """The first change to the prompt or to the parameters that the cache depends on."""
+        let_through = [
+            Diagnosis(
+                _SLOT_CAUSES.get(change.slot, Cause.HISTORY),
+                "cachefix" if reason.ours else "client",
+                reason.text,
+                reason.advice,
+                change,
+            )
+            for change in sorted(self.changes, key=lambda change: change.slot)
+            if (reason := change.reason)
+        ]
+        if let_through:
+            return let_through[0]
+        return self._unmatched_change() or self._parameters() or self._reply_details()
+
+    def betas(self) -> Diagnosis | None:
+        if self.baseline.request.settings.get("betas") == self.seen.request.settings.get("betas"):
+            return None
+        advice = "Start the client the same way each time: its flags and sign-in decide the betas."
+        return Diagnosis(Cause.SETTINGS, "client", "the beta headers changed", advice)
+
+    def attribution(self) -> Diagnosis | None:
+        before = self.baseline.seen
+        suspected = before and not before.attribution_ignored and before.attribution != self.seen.attribution
+        return _ATTRIBUTION if suspected else None
+
+    def _unmatched_change(self) -> Diagnosis | None:
+        """The plan lists no change against a request that the journal did not match."""
+        if self.baseline.matched:
+            return None
+        old, new = self.baseline.request.head, self.seen.request.head
+        if old != new:
+            half = len(new) // 2  # the digest of the tools, then that of the system prompt
+            slot = TOOLS if old[:half] != new[:half] else SYSTEM
+            cause = _SLOT_CAUSES[slot]
+            return Diagnosis(cause, "client", cause.meaning, _COMPARE, PrefixChange(slot, ""))
+        if (turn := self._first_other_turn()) is None:
+            return None
+        shorter = self.seen.request.depth <= self.baseline.request.depth
+        detail = "messages were dropped from the history" if shorter else "earlier messages were changed"
+        advice = "All that follows such a change is written again. Drop history seldom, and much at a time."
+        return Diagnosis(Cause.HISTORY, "client", detail, advice, PrefixChange(turn, ""))
+
+    def _first_other_turn(self) -> int | None:
+        if self.baseline.matched or not self.baseline.seen:
+            return None
+        pairs = enumerate(zip(self.baseline.seen.turns, self.seen.turns, strict=False))
+        return next((number for number, (old, new) in pairs if old != new), None)
+
+    def _parameters(self) -> Diagnosis | None:
+        differing = self.baseline.request.settings.items() ^ self.seen.request.settings.items()
+        if names := sorted({name for name, _ in differing} - {"betas"}):
+            advice = "The cache depends on these. Set them when a conversation starts."
+            return Diagnosis(Cause.SETTINGS, "client", f"{', '.join(names)} changed", advice)
+        return None
+
+    def _reply_details(self) -> Diagnosis | None:
+        before, chain = self.baseline.request, self.plan.incoming.prompt.chain
+        if before.depth >= len(chain) or before.details == chain[before.depth].details:
+            return None
         advice = (
             "The client drops thinking after the API refuses it, and on some models. Nothing prevents that."
         )
-        return Diagnosis(
-            "history edit", "client", "earlier thinking was dropped, or a tool call changed", advice
-        )
-    if previous.settings.get("betas") != request.settings.get("betas"):
-        advice = "Start the client the same way each time: its flags and sign-in decide the betas."
-        return Diagnosis("settings", "client", "the beta headers changed", advice)
-    advice = (
-        "The API may have evicted it early. If it recurs, enable request-capture and use `cachefixctl diff`."
-    )
-    return Diagnosis("unexplained", "unknown", "the prefix was sent as before", advice)
+        detail = "earlier thinking was dropped, or a tool call changed"
+        return Diagnosis(Cause.HISTORY, "client", detail, advice)
 
 
-def _shortened(plan: Plan) -> bool:
-    asked = {ttl(control) for control in plan.incoming.prompt.turns[-1].markers.values()}
-    return asked == {"1h"} and plan.state.request.ttl == "5m"
+def _both_known_and_differ(one: str | None, other: str | None) -> bool:
+    return bool(one and other and one != other)
 
 
-def _against_expiry(previous: RequestRecord, idle: float) -> str:
-    if previous.ttl == "5m" and idle < TTL_SECONDS["1h"]:
-        return "A one-hour cache would have lasted; `cachefixctl doctor` says whether it pays for you."
-    return (
-        "Before a long break, write a handoff and /clear. With an API key, keep-alive bridges shorter ones."
-    )
-
-
-def _follows_compaction(plan: Plan) -> bool:
-    """Later requests hold the summary too, and one of those may be the first that we see."""
+def _opens_with_summary(plan: Plan) -> bool:
     prompt = plan.incoming.prompt
-    if prompt.depth:
-        return False
     start = prompt.starts[0]
-    return _COMPACTED in bytes(plan.incoming.body[start : start + min(prompt.turns[0].size, _OPENING_BYTES)])
+    end = start + min(prompt.turns[0].size, _SEARCHED_BYTES)
+    return _SUMMARY_OPENING in bytes(plan.incoming.body[start:end])

@@ -8,7 +8,14 @@ import msgspec
 
 from cachefixd.accounting.decoding import Sink, decoder
 from cachefixd.api.usage import Usage
-from cachefixd.api.wire_usage import Refusal, WireUsage, fallback_model, merge_usage, parse_usage
+from cachefixd.api.wire_usage import (
+    COMPACTION_PASS,
+    Refusal,
+    WireUsage,
+    fallback_model,
+    merge_usage,
+    parse_usage,
+)
 from cachefixd.proxy.messages import Headers, header
 
 T = TypeVar("T")
@@ -29,6 +36,7 @@ class ResponseUsage(msgspec.Struct, kw_only=True):
     # The reply's first signature or tool-use id, by which a fork of the conversation is known.
     proof: str | None = None
     failed: bool = False  # the stream held an error event
+    compacted: bool = False  # the API replaced the history with a summary
     message_id: str | None = None
     miss_reason: str | None = None  # the API's own, if the request asked for diagnostics
     # What the API left out of the prompt: tokens that context editing cleared, and thinking blocks.
@@ -120,6 +128,7 @@ class UsageTap:
         if wire := self._wire:
             stop = self._stop
             self._reading.usage = parse_usage(wire, stop.stop_reason, stop.stop_details, self._triggers)
+            self._reading.compacted = any(entry.type == COMPACTION_PASS for entry in wire.iterations or ())
             self._reading.model = fallback_model(wire) or self._reading.model
         return self._reading
 

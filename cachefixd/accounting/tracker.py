@@ -1,74 +1,87 @@
-"""The running account of misses, repairs and savings."""
+"""Misses, repairs and savings since the daemon started."""
 
 import threading
 from collections import defaultdict, deque
 from copy import copy
-from typing import TypeVar
 
+from cachefixd.accounting.baselines import Baselines, seen_call
 from cachefixd.accounting.context import Context
-from cachefixd.accounting.misses import diagnose, lost_tokens, slot_name
+from cachefixd.accounting.misses import Diagnosis, diagnose, miss_size, slot_name
 from cachefixd.accounting.reports import Miss, Repaired, Saving, WhyReport
 from cachefixd.accounting.savings import Savings, cuts, estimate, price, token_rate
+from cachefixd.accounting.tap import ResponseUsage
+from cachefixd.accounting.uncached import UncachedPrograms
 from cachefixd.api.call import Call
+from cachefixd.api.hosts import is_anthropic
+from cachefixd.base.lru import LruCache
 from cachefixd.edits.draft import PrefixChange
 from cachefixd.edits.plan import Plan
 
 RECENT = 100
 
-T = TypeVar("T")
 
-
-class SavingsTracker:
+class CacheTracker:
     def __init__(self, context: Context) -> None:
         self._context = context
+        self.baselines = Baselines()
+        self._uncached = UncachedPrograms()
         self._misses: deque[Miss] = deque(maxlen=RECENT)
         self._repairs: deque[Repaired] = deque(maxlen=RECENT)
         self._savings, self._forgone = Savings(Saving), Savings(Saving)
-        # A retry finds nothing new, so what its first try found waits here for the usage.
-        self._unanswered: dict[int, list[PrefixChange]] = {}
+        # The changes in requests that failed. A retry finds no change, but it is the one that gets a usage.
+        self._unanswered = LruCache[int, list[PrefixChange]](RECENT)
         # Tokens by which each extension would have made a request smaller, had edits not been paused.
-        self._unmade: dict[int, dict[str, float]] = {}
+        self._forgone_cuts = LruCache[int, dict[str, float]](RECENT)
         self._lock = threading.Lock()
 
-    def take(self, plan: Plan, call: Call, rehearsal: Plan | None) -> None:
-        """`rehearsal` is the plan that would have been followed, had edits not been paused."""
-        earlier = self._unanswered.pop(plan.parent.request.id, []) if plan.parent else []
-        changes, usage = earlier + plan.changes, call.usage
-        if usage is None:
-            _keep(self._unanswered, plan, changes)
+    def add(self, plan: Plan, call: Call, reply: ResponseUsage, unpaused: Plan | None) -> None:
+        """`unpaused` is the plan that would have been followed, had edits not been paused."""
+        earlier = self._unanswered.pop(plan.parent.request.id) if plan.parent else None
+        changes, usage = (earlier or []) + plan.changes, call.usage
+        if usage is None or not usage.context:
+            self._unanswered.put(plan.state.request.id, changes)
             return
         rates, rate = self._context.prices.rates_for(call.model, usage), token_rate(plan, usage)
-        lost = lost_tokens(plan, usage)
-        missed = lost / plan.previous.cached if lost and plan.previous else 0
-        savings, forgone = estimate(plan, changes, rate, missed=missed), Savings(Saving)
-        if rehearsal:
-            mended = rehearsal.released is None and diagnose(plan, changes).change
-            forgone = estimate(rehearsal, rehearsal.changes, rate, missed=0 if mended else missed)
+        baseline = self.baselines.find(plan)
+        missed = miss_size(plan, call, usage, baseline)
+        seen = seen_call(plan, call, reply, baseline, hit=bool(usage.first_read) and not missed)
+        if call.thread != "auxiliary":
+            self.baselines.remember(plan, seen)
+            self._uncached.add(plan, call, usage, baseline, rates)
+        gateway = not is_anthropic(self._context.upstream)
+        diagnosis = diagnose(plan, usage, seen, baseline, changes, gateway=gateway) if missed else None
+
+        share = missed / baseline.cached if missed and baseline and baseline.matched else 0
+        savings, forgone = estimate(plan, changes, rate, missed=share), Savings(Saving)
+        if unpaused:
+            repairable = unpaused.released is None and diagnosis and diagnosis.change
+            forgone = estimate(unpaused, unpaused.changes, rate, missed=0 if repairable else share)
             for name, made in savings.items():
                 forgone[name].add(made, -1)
-            self._carry_unmade(plan, rehearsal, rate, forgone)
+            self._add_earlier_cuts(plan, unpaused, rate, forgone)
         if rates:
             price(savings, plan, rates)
             price(forgone, plan, rates)
         with self._lock:
-            if lost:
-                dollars = rates.miss_penalty(lost, usage) if rates else None
-                self._misses.appendleft(_miss(plan, call, changes, lost, dollars))
+            if diagnosis:
+                dollars = rates.miss_penalty(missed, usage) if rates else None
+                self._misses.appendleft(_miss(plan, call, diagnosis, missed, dollars, reply.miss_reason))
             self._repairs.extendleft(_repaired(plan, call, changes, savings))
             for totals, amounts in ((self._savings, savings), (self._forgone, forgone)):
                 for name, amount in amounts.items():
                     totals[name].add(amount)
 
-    def _carry_unmade(self, plan: Plan, rehearsal: Plan, rate: float, forgone: Savings) -> None:
-        """A rehearsal starts from what was really sent, so it lacks the edits of the rehearsals before."""
-        unmade = defaultdict(float, self._unmade.get(plan.parent.request.id, {}) if plan.parent else {})
-        for name, tokens in unmade.items():
+    def _add_earlier_cuts(self, plan: Plan, unpaused: Plan, rate: float, forgone: Savings) -> None:
+        """`unpaused` starts from what was really sent, so it lacks the edits that earlier calls forwent."""
+        earlier = self._forgone_cuts.get(plan.parent.request.id) if plan.parent else None
+        by_extension = defaultdict(float, earlier or {})
+        for name, tokens in by_extension.items():
             forgone[name].tokens_read += tokens
         if plan.state is not plan.parent:
-            for sign, each in ((1, rehearsal), (-1, plan)):
-                for cut in cuts(each, rate):
-                    unmade[cut.extension] += sign * cut.tokens
-            _keep(self._unmade, plan, unmade)
+            for sign, version in ((1, unpaused), (-1, plan)):
+                for cut in cuts(version, rate):
+                    by_extension[cut.extension] += sign * cut.tokens
+            self._forgone_cuts.put(plan.state.request.id, by_extension)
 
     def report(self) -> WhyReport:
         with self._lock:
@@ -77,23 +90,20 @@ class SavingsTracker:
                 repairs=list(self._repairs),
                 savings={name: copy(saving) for name, saving in self._savings.items()},
                 forgone={name: copy(saving) for name, saving in self._forgone.items()},
+                uncached=self._uncached.report(),
             )
 
 
-def _keep(by_request: dict[int, T], plan: Plan, value: T) -> None:
-    by_request[plan.state.request.id] = value
-    if len(by_request) > RECENT:
-        del by_request[next(iter(by_request))]
-
-
-def _miss(plan: Plan, call: Call, changes: list[PrefixChange], tokens: int, dollars: float | None) -> Miss:
-    cause, caused_by, detail, prevention, change = diagnose(plan, changes)
+def _miss(
+    plan: Plan, call: Call, diagnosis: Diagnosis, tokens: int, dollars: float | None, api_reason: str | None
+) -> Miss:
+    cause, caused_by, detail, prevention, change = diagnosis
     return Miss(
         time=call.started,
         conversation=plan.state.request.conversation,
         session_id=call.session_id,
         model=plan.state.request.model,
-        cause=cause,
+        cause=cause.why_name,
         caused_by=caused_by,
         detail=detail,
         block=slot_name(change.slot) if change else None,
@@ -101,6 +111,7 @@ def _miss(plan: Plan, call: Call, changes: list[PrefixChange], tokens: int, doll
         tokens=tokens,
         dollars=dollars,
         prevention=prevention,
+        api_reason=api_reason,
     )
 
 
@@ -119,7 +130,7 @@ def _repaired(
             extension=name,
             block=slot_name(found[0].slot),
             changes=len(found),
-            excerpt=next((each.excerpt for each in found if each.excerpt), ""),
+            excerpt=next((change.excerpt for change in found if change.excerpt), ""),
             tokens=round(savings.get(name, Saving()).tokens_written),
         )
         for name, found in by_extension.items()

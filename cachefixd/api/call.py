@@ -17,12 +17,13 @@ class Call(msgspec.Struct, kw_only=True):
     response_headers: dict[str, str]  # names in lower case
     auth: Auth
     thread: Thread
-    account: str = ""  # a salted digest; see `prompt.accounts`
+    account: str = ""  # a salted digest; see `journal.accounts`
     session_id: str | None = None
     agent_id: str | None = None
     conversation: str | None = None
     requested_model: str | None = None
     served_model: str | None = None
+    message_id: str | None = None
     usage: Usage | None = None  # absent for errors and unreadable replies
 
     @property

@@ -13,10 +13,11 @@ from cachefixd.api.usage import Usage
 Count = Annotated[int, Meta(ge=0, le=10**12)] | None
 
 REFUSAL = "refusal"
+COMPACTION_PASS = "compaction"
 # A refusal before any output reports its tokens, but is charged only in these categories.
 BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
 # Entries of `iterations` that the top-level counts leave out.
-_BILLED_APART = ("compaction", "advisor_message")
+_BILLED_APART = (COMPACTION_PASS, "advisor_message")
 
 
 class WriteSplit(Struct, gc=False):

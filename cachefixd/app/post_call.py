@@ -7,7 +7,7 @@ import trio
 
 from cachefixd.accounting.recorder import CallRecorder
 from cachefixd.accounting.tap import ResponseUsage
-from cachefixd.accounting.tracker import SavingsTracker
+from cachefixd.accounting.tracker import CacheTracker
 from cachefixd.api.call import Call
 from cachefixd.base.jsonl import append_row
 from cachefixd.edits.draft import Activity
@@ -23,7 +23,7 @@ from cachefixd.storage.background import BackgroundQueue
 class PostProcessor:
     def __init__(self, context: ExtensionContext, registry: ExtensionRegistry, pipeline: Pipeline) -> None:
         self.recorder = CallRecorder(context)
-        self.tracker = SavingsTracker(context)
+        self.tracker = CacheTracker(context)
         self._registry, self._pipeline = registry, pipeline
         # Separate queues, so that a slow folder holds up only those who write to it.
         self._observing, self._capturing = BackgroundQueue(), BackgroundQueue()
@@ -38,8 +38,8 @@ class PostProcessor:
         for queue in (self._observing, self._capturing):
             await queue.done()
 
-    def finish(self, exchange: Exchange, reading: ResponseUsage) -> None:
-        call, plan = _call(exchange, reading), exchange.standing
+    def finish(self, exchange: Exchange, reply: ResponseUsage) -> None:
+        call, plan = _call(exchange, reply), exchange.standing
         for activity in plan.activities if plan else ():
             if activity.dumps:
                 self._observing.add(partial(_dump, self._registry.extensions[activity.extension], activity))
@@ -51,12 +51,18 @@ class PostProcessor:
             with extension.guarded():
                 extension.on_call(exchange, call)
         if plan:
-            self._observing.add(partial(self._explain, plan, call, self._pipeline.paused), exchange.size)
+            self._observing.add(
+                partial(self._explain, plan, call, reply, self._pipeline.paused), exchange.size
+            )
 
     def observe(self, call: Call) -> None:
         # The record does not depend on the queue having room: any task that is waiting will flush it.
         self.recorder.submit(call)
-        self._observing.add(partial(self._observe, call))
+        if call.thread == "keep-alive":
+            self.tracker.baselines.note_ping(call)
+        if not self._observing.add(partial(self._observe, call)):
+            for observer in self._registry.enabled(Observer):
+                observer.counters["skipped_busy"] += 1
 
     def _observe(self, call: Call) -> None:
         self.recorder.flush()
@@ -64,11 +70,11 @@ class PostProcessor:
             with observer.guarded():
                 observer.observe(call)
 
-    def _explain(self, plan: Plan, call: Call, paused: bool) -> None:
-        self.tracker.take(plan, call, self._pipeline.rehearse(plan) if paused and call.usage else None)
+    def _explain(self, plan: Plan, call: Call, reply: ResponseUsage, paused: bool) -> None:
+        self.tracker.add(plan, call, reply, self._pipeline.rehearse(plan) if paused and call.usage else None)
 
 
-def _call(exchange: Exchange, reading: ResponseUsage) -> Call:
+def _call(exchange: Exchange, reply: ResponseUsage) -> Call:
     caller, plan, response = exchange.caller, exchange.plan, exchange.response
     return Call(
         started=exchange.started,
@@ -84,8 +90,9 @@ def _call(exchange: Exchange, reading: ResponseUsage) -> Call:
         agent_id=caller.agent_id,
         conversation=plan.state.request.conversation if plan else None,
         requested_model=plan.incoming.prompt.model or None if plan else None,
-        served_model=reading.model,
-        usage=reading.usage,
+        served_model=reply.model,
+        message_id=reply.message_id,
+        usage=reply.usage,
     )
 
 

@@ -73,6 +73,11 @@ class MarkerEditor:
             return self.prompt.turns[number].types
         return tuple(block.type for block in layout.flatten(self._arranged(number)))
 
+    def head_end(self) -> Place | None:
+        """The last block of the system prompt as it will be sent, or else the last loaded tool."""
+        blocks = ((slot, at) for slot in (TOOLS, SYSTEM) for at in range(len(self._draft.head(slot).sent)))
+        return max(filter(self.may_mark, map(Place._make, blocks)), default=None)
+
     def first_message(self) -> tuple[str, list[str]]:
         """Its role, and the text of each block; that of an image is empty."""
         message, source = self._arranged(0)[0], self._draft.source(0)

@@ -3,9 +3,11 @@
 from typing import Any
 
 from cachefixd.extension_api.base import Extension
+from cachefixd.extensions.auto_cache import AutoCache
 from cachefixd.extensions.block_order import BlockRelocation, FreshSessionSort
 from cachefixd.extensions.bookkeeping_strip import ContentStrip, StandaloneReminderStrip
 from cachefixd.extensions.cache_control_normalize import CacheControlNormalize
+from cachefixd.extensions.cache_diagnostics import CacheDiagnostics
 from cachefixd.extensions.cache_telemetry import CacheTelemetry
 from cachefixd.extensions.context_pin import ContextPin
 from cachefixd.extensions.git_status_strip import GitStatusStrip
@@ -40,9 +42,11 @@ EXTENSIONS: tuple[type[Extension[Any]], ...] = (
     ImageStrip,
     GitStatusStrip,
     OutputEfficiencyRewrite,
+    AutoCache,
     CacheControlNormalize,
     MessagesCacheBreakpoint,
     TtlManagement,
+    CacheDiagnostics,
     CacheTelemetry,
     OverageWarning,
     UsageLog,

@@ -1,3 +1,6 @@
+"""Keeps the previous cache entry within the reach of a marker, after a turn of many blocks."""
+
+from cachefixd.api.hosts import is_anthropic
 from cachefixd.edits.marker_editor import MarkerEditor
 from cachefixd.extension_api.base import EnabledByDefault
 from cachefixd.extension_api.kinds import MarkerRule
@@ -15,7 +18,12 @@ class CacheControlNormalize(MarkerRule[EnabledByDefault]):
         if entry is None or entry.slot < 0:
             return
         later = sorted(place for place in placed if place >= entry)
-        if not later or _distance(markers, entry, later[0]) <= LOOKBACK or not markers.may_mark(entry):
+        if not later:
+            return
+        # A gateway may lead to a platform that counts every block. A marker too many costs nothing.
+        types = _types_between(markers, entry, later[0])
+        distance = positions(types, merge_runs=is_anthropic(self.context.upstream))
+        if distance <= LOOKBACK or not markers.may_mark(entry):
             return
         control, action = placed[later[0]], "added"
         if len(placed) >= MAX_MARKERS:
@@ -25,10 +33,11 @@ class CacheControlNormalize(MarkerRule[EnabledByDefault]):
         placed[entry] = unscoped(control)
         markers.activity.counts[f"markers_{action}"] += 1
         markers.activity.lines.append(f"[cache-control-normalize] {action} a marker at turn {entry.slot + 1}")
-        markers.activity.rescued = True
+        # Only where the entry was surely out of reach does this count as a saving.
+        markers.activity.rescued = positions(types) > LOOKBACK
 
 
-def _distance(markers: MarkerEditor, start: Place, end: Place) -> int:
+def _types_between(markers: MarkerEditor, start: Place, end: Place) -> list[str]:
     types: list[str] = []
     for number in range(start.slot, min(end.slot, markers.prompt.depth) + 1):
         first, last = (
@@ -36,4 +45,4 @@ def _distance(markers: MarkerEditor, start: Place, end: Place) -> int:
             end.block + 1 if number == end.slot else None,
         )
         types += markers.types(number)[first:last]
-    return positions(types)
+    return types

@@ -17,6 +17,7 @@ class Caller:
     request_class: str | None = None
     auth: Auth = "api-key"
     betas: tuple[str, ...] = ()
+    credential_hash: int = 0  # salted afresh in each process, so it is of use only in memory
 
     @classmethod
     def of(cls, headers: Headers) -> Self:
@@ -30,6 +31,7 @@ class Caller:
             request_class=values.get(b"x-claude-code-request-class"),
             auth=_auth(values, listed),
             betas=tuple(betas),
+            credential_hash=hash((values.get(b"authorization"), values.get(b"x-api-key"))),
         )
 
     @property

@@ -27,9 +27,13 @@ def unscoped(control: CacheControl) -> CacheControl:
     return {key: value for key, value in control.items() if key != "scope"}
 
 
-def positions(types: Iterable[str]) -> int:
-    """How far the last block lies from the first. A run of calls, or of results, is one position."""
-    return sum(this != last or this not in ("tool_use", "tool_result") for last, this in pairwise(types))
+def positions(types: Iterable[str], *, merge_runs: bool = True) -> int:
+    """How far the last block lies from the first.
+
+    Only the Claude API is documented to count a run of tool calls, or of results, as one position.
+    """
+    merged = ("tool_use", "tool_result") if merge_runs else ()
+    return sum(this != last or this not in merged for last, this in pairwise(types))
 
 
 def faults(placed: Mapping[Place, CacheControl]) -> set[str]:

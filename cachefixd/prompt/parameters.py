@@ -10,6 +10,7 @@ def cache_parameters(fields: dict[str, Any], betas: tuple[str, ...]) -> dict[str
     """A checksum of each one that is set."""
     values = {name: fields.get(name) for name in ("thinking", "tool_choice", "speed")}
     values |= {"effort": _inside(fields, "output_config", "effort"), "betas": sorted(betas)}
+    values["output format"] = _inside(fields, "output_config", "format") or fields.get("output_format")
     return {name: crc32(dumps(value)) for name, value in values.items() if value}
 
 

@@ -3,8 +3,10 @@ import logging
 
 import pytest
 
-from cachefixctl.simulator import text
-from cachefixctl.simulator.conversation import reminder, tool
+from cachefixctl.simulator import Simulator, text
+from cachefixctl.simulator.conversation import reader, reminder, tool
+from cachefixctl.simulator.rules import Rules
+from tests.support.rig import Rig
 
 MARKER = {"type": "ephemeral"}
 
@@ -35,6 +37,13 @@ class TestCacheControlNormalize:
         rig.chat().ask("Task 1: " + "+".join(f"f{number}.py" for number in range(25)))
         assert rig.extension("cache-control-normalize").state == "dormant"
         assert not rig.api.misses
+
+    def test_a_gateways_platform_may_count_every_block(self):
+        api = Simulator(reader, rules=Rules(runs_are_one_position=False))
+        with Rig(api=api, proxy={"upstream": "https://gateway.example"}) as rig:
+            rig.chat().ask("Read " + "+".join(f"f{number}.py" for number in range(12)))
+        assert rig.extension("cache-control-normalize").counters["markers_added"] == 1
+        assert not api.misses
 
 
 class TestMessagesCacheBreakpoint:

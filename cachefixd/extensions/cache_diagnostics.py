@@ -1,0 +1,40 @@
+"""Asks the API for its own reason for each miss, which `cachefixctl why` then shows."""
+
+from cachefixd.api.call import Call
+from cachefixd.base.lru import LruCache
+from cachefixd.edits.marker_editor import MarkerEditor
+from cachefixd.extension_api.base import DisabledByDefault, ExtensionContext
+from cachefixd.extension_api.exchange import Exchange
+from cachefixd.extension_api.kinds import BackgroundExtension, MarkerRule, Report
+from cachefixd.proxy.messages import Sender
+
+REMEMBERED_REQUESTS = 4096
+
+
+class CacheDiagnostics(MarkerRule[DisabledByDefault], BackgroundExtension[DisabledByDefault]):
+    """It needs `on_call`, because an observer may hear of a reply only after the next request has gone."""
+
+    name = "cache-diagnostics"
+    summary = "Asks the API for its own reason for a miss, for `cachefixctl why` to show"
+    options_type = DisabledByDefault
+    counter_names = ("asked",)
+
+    def __init__(self, options: DisabledByDefault, context: ExtensionContext) -> None:
+        super().__init__(options, context)
+        # For each request, the id of the latest reply in its conversation.
+        self._message_ids = LruCache[int, str](REMEMBERED_REQUESTS)
+
+    def place(self, markers: MarkerEditor) -> None:
+        if markers.placed and "diagnostics" not in markers.prompt.fields:
+            previous = self._message_ids.get(markers.parent.id) if markers.parent else None
+            markers.parameters["diagnostics"] = {"previous_message_id": previous}
+            markers.activity.counts["asked"] += 1
+
+    def on_call(self, exchange: Exchange, call: Call) -> None:
+        if plan := exchange.standing:
+            earlier = self._message_ids.get(plan.parent.request.id) if plan.parent else None
+            if latest := call.message_id or earlier:
+                self._message_ids.put(plan.state.request.id, latest)
+
+    async def run(self, upstream: Sender, report: Report) -> None:
+        """It sends no request of its own."""

@@ -1,0 +1,94 @@
+import json
+
+import pytest
+
+from cachefixctl.simulator import Simulator
+from cachefixctl.simulator.conversation import in_process, reader
+from tests.why.programs import Unmarked, loop, program
+
+
+def input_dollars(api):
+    bill = api.bill
+    return (bill.input + bill.cache_write * 1.25 + bill.cache_read * 0.1) * 5 / 1e6
+
+
+def direct_and_proxied(rig, play):
+    rig.switch("auto-cache")
+    direct = Simulator(reader, seed=1)
+    play(in_process(direct), direct.clock.advance)
+    play(rig.transport, rig.skip)
+    assert not rig.api.rejections
+    return input_dollars(direct), input_dollars(rig.api)
+
+
+def test_a_loop_of_twelve_calls_pays_60_percent_less_for_input(rig):
+    direct, proxied = direct_and_proxied(rig, lambda transport, wait: loop(program(transport), calls=12))
+    assert len(rig.api.log) == 12
+    assert proxied <= 0.4 * direct
+    assert b"cache_control" not in rig.api.log[0].body
+    assert (rig.insight().misses, rig.insight().uncached) == ([], [])
+
+
+def test_single_questions_share_the_system_prompt(rig):
+    def play(transport, wait):
+        for number in range(10):
+            program(transport).ask(f"Question {number}")
+
+    direct, proxied = direct_and_proxied(rig, play)
+    assert proxied < 0.4 * direct
+    assert "cache_control" not in json.dumps(rig.last.json["messages"])
+
+
+def test_calls_too_far_apart_are_untouched(rig):
+    def play(transport, wait):
+        chat = program(transport)
+        for number in range(4):
+            chat.ask(f"Question {number}")
+            wait(360)
+
+    direct, proxied = direct_and_proxied(rig, play)
+    assert proxied == direct
+
+
+def test_a_prefix_that_only_another_account_sent_is_no_repeat(rig):
+    rig.switch("auto-cache")
+    for number in range(3):
+        program(rig.transport, extra_headers={"x-api-key": f"sk-ant-api03-{number}"}).ask("Question")
+    assert not any(b"cache_control" in call.body for call in rig.api.log)
+
+
+def test_it_stops_writing_what_is_never_read(rig):
+    def play(transport, wait):
+        for number in range(20):
+            program(transport).ask(f"Read file{number}.py")
+            wait(360)
+
+    direct, proxied = direct_and_proxied(rig, play)
+    assert proxied - direct < direct / 20 / 2  # less than one more call
+    assert b"cache_control" not in rig.last.body
+
+
+def test_the_entry_stays_within_reach_after_a_long_turn(rig):
+    rig.switch("auto-cache")
+    rig.switch("cache-control-normalize", on=False)
+    chat = program(rig.transport)
+    loop(chat, calls=3)
+    cached = rig.last.usage.cached
+    chat.ask([{"type": "text", "text": f"Part {number}."} for number in range(30)])
+    assert rig.last.usage.cache_read == cached
+
+
+@pytest.mark.parametrize("system", ["A rule.\n" * 600, []], ids=["string", "none"])
+def test_any_shape_of_system_prompt(rig, system):
+    rig.switch("auto-cache")
+    loop(program(rig.transport, parameters={"system": system}), calls=4)
+    assert rig.last.usage.cache_read > 0 and not rig.api.rejections
+
+
+def test_a_client_with_markers_and_a_short_prompt_are_untouched(rig):
+    rig.switch("auto-cache")
+    for chat in (rig.chat(), Unmarked(rig.transport, system=[], tools=[])):
+        chat.ask("One")
+        chat.say("Two")
+        chat.send()
+        assert rig.last.body == chat.body()

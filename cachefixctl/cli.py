@@ -25,11 +25,15 @@ class Commands(click.Group):
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        """click would cut a long summary off."""
+        """As in click, except that a long summary wraps and is not cut off."""
         found = {name: self.get_command(ctx, name) for name in self.list_commands(ctx)}
         with formatter.section("Commands"):
             formatter.write_dl(
-                [(name, each.get_short_help_str(sys.maxsize)) for name, each in found.items() if each]
+                [
+                    (name, command.get_short_help_str(sys.maxsize))
+                    for name, command in found.items()
+                    if command
+                ]
             )
 
     def resolve_command(

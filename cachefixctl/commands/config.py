@@ -34,7 +34,7 @@ def _not_in_force(config: ConfigReport) -> list[str]:
     if config.file != str(paths.config_file()):
         return []
     in_force = dict(leaves(config.settings))
-    # A variable can bear on the other options of its extension too.
+    # A variable can affect the other options of its extension too.
     overruled = tuple(
         key.rpartition(".")[0] if key.startswith("extensions.") else key for key in config.overrides
     )
@@ -47,15 +47,15 @@ def _listing(value: Any, key: tuple[str, ...], overrides: dict[str, str]) -> lis
     """One line of TOML for each setting."""
     from cachefixd.settings.keys import leaves
 
-    lines, outranked = [], hook_overrides()
-    for each, leaf in leaves(value, key):
-        name = ".".join(json.dumps(part) if "." in part else part for part in each)
+    lines, hook_variables = [], hook_overrides()
+    for parts, leaf in leaves(value, key):
+        name = ".".join(json.dumps(part) if "." in part else part for part in parts)
         if leaf is None:
             lines.append(styled(printable(f"# {name} is not set"), "dim"))
             continue
         source = styled(f"  # from {overrides[name]}", "yellow") if name in overrides else ""
-        if name in outranked:
-            source = styled(f"  # {outranked[name]} overrules this", "yellow")
+        if name in hook_variables:
+            source = styled(f"  # {hook_variables[name]} overrules this", "yellow")
         lines.append(printable(f"{name} = {json.dumps(leaf, ensure_ascii=False)}") + source)
     return lines
 

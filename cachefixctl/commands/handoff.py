@@ -5,7 +5,7 @@ import click
 
 from cachefixctl.hooks.handoff import listing
 from cachefixctl.term.figures import span
-from cachefixctl.term.layout import columns, print_json, print_lines
+from cachefixctl.term.layout import columns, print_json, print_lines, prose
 from cachefixctl.term.output import json_option
 from cachefixctl.term.text import printable
 from cachefixd.base.errors import UserError
@@ -37,6 +37,9 @@ def command(project: Path | None, as_json: bool) -> None:
     else:
         who = "/clear in this session" if report.starting == "clear" else "A new session"
         what = os.path.basename(report.would_load) if report.would_load else "no handoff"
-        table = [(os.path.basename(r.path), span(r.age_seconds), f"{r.size:,}", r.explanation) for r in rows]
+        table = [
+            (os.path.basename(row.path), span(row.age_seconds), f"{row.size:,}", row.explanation)
+            for row in rows
+        ]
         listed = columns([("HANDOFF", "AGE", "BYTES", "STATE"), *table], right=(1, 2))
-        print_lines([f"{who} would load {what} in {printable(report.project)}.", "", *listed])
+        print_lines([prose(f"{who} would load {what} in {report.project}."), "", *listed])

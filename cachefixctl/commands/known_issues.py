@@ -37,14 +37,14 @@ def command(top: int, pages: int, as_json: bool, markdown: bool) -> None:
     if not token:
         tell("Without a token this takes a few minutes. Set GITHUB_TOKEN, or run `gh auth login`.")
     with click.progressbar(THEMES, label="Searching", file=sys.stderr, hidden=not sys.stderr.isatty()) as bar:
-        harvest = gather(GitHub(token, tell), bar, pages)
-    rows, found = ranked(harvest.issues.values())[:top], len(harvest.issues)
+        results = gather(GitHub(token, tell), bar, pages)
+    rows, found = ranked(results.issues.values())[:top], len(results.issues)
     if as_json:
-        complete = not (harvest.fault or harvest.timed_out)
+        complete = not (results.fault or results.timed_out)
         print_json({"repository": REPOSITORY, "found": found, "complete": complete, "issues": rows})
     else:
         print_lines((listing.markdown if markdown else listing.text)(rows, found))
-    if harvest.timed_out:
+    if results.timed_out:
         tell("GitHub cut a search short, so some issues may be missing.")
-    if harvest.fault:
-        raise UserError(f"The list is incomplete. {harvest.fault}")
+    if results.fault:
+        raise UserError(f"The list is incomplete. {results.fault}")

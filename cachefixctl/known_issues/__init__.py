@@ -1,1 +1,1 @@
-"""Claude Code's public issues about cache and cost. All that GitHub returns is strangers' text."""
+"""Claude Code's public issues about cache and cost. Everything that GitHub returns is untrusted text."""

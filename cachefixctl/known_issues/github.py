@@ -62,7 +62,7 @@ class Token(msgspec.Struct):
 
 
 def find_token() -> Token | None:
-    token = next((each for each in _tokens() if each.value), None)
+    token = next((token for token in _tokens() if token.value), None)
     # The HTTP library's own complaint would print the token.
     if token and not re.fullmatch(r"[!-~]+", token.value):
         raise UserError(f"{token.source} holds characters that no GitHub token has. Set it again.")
@@ -152,7 +152,7 @@ class GitHub:
 
 
 def _stated_wait(headers: Message) -> float:
-    """Seconds until the next request is welcome. A response that succeeded can use up the limit too."""
+    """Seconds to wait before the next request. A response that succeeded can use up the limit too."""
     waits = [0.0]
     with suppress(ValueError):
         waits.append(int(headers.get("retry-after", "")))

@@ -30,9 +30,14 @@ def text(rows: list[Row], found: int) -> list[str]:
 
 
 def markdown(rows: list[Row], found: int) -> list[str]:
-    cells = [[column.heading for column in COLUMNS], ["---" if each.is_text else "--:" for each in COLUMNS]]
+    cells = [
+        [column.heading for column in COLUMNS],
+        ["---" if column.is_text else "--:" for column in COLUMNS],
+    ]
     for row in rows:
-        number, *rest = (_code(each.cell(row)) if each.is_text else each.cell(row) for each in COLUMNS)
+        number, *rest = (
+            _code(column.cell(row)) if column.is_text else column.cell(row) for column in COLUMNS
+        )
         cells.append([f"[{number}]({row['url']})", *rest])
     return [f"# {heading(rows, found)}", "", *(f"| {' | '.join(line)} |" for line in cells)]
 
@@ -41,5 +46,5 @@ def _code(text: str) -> str:
     """In a code span, unlike under backslashes, addresses and @names do not become links."""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     # Renderers disagree on a backslash before an escaped bar, so the two are kept apart.
-    inert = text.replace("\\|", "\\ |").replace("|", "\\|")
-    return f"{fence} {inert} {fence}"
+    escaped = text.replace("\\|", "\\ |").replace("|", "\\|")
+    return f"{fence} {escaped} {fence}"

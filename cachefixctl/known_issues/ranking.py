@@ -48,25 +48,25 @@ OPEN_BONUS = 3
 
 
 @dataclass
-class Harvest:
+class SearchResults:
     issues: dict[int, Issue] = field(default_factory=dict)
     timed_out: bool = False  # GitHub cut a search short
     fault: str | None = None  # why the searching stopped early
 
 
-def gather(github: GitHub, themes: Iterable[str], pages: int) -> Harvest:
+def gather(github: GitHub, themes: Iterable[str], pages: int) -> SearchResults:
     """What was found before a fault is kept."""
-    harvest = Harvest()
+    results = SearchResults()
     try:
         for theme in themes:
             for page in github.search(f"repo:{REPOSITORY} is:issue {theme}", pages):
-                harvest.issues |= {issue.number: issue for issue in page.items}
-                harvest.timed_out |= page.incomplete_results
+                results.issues |= {issue.number: issue for issue in page.items}
+                results.timed_out |= page.incomplete_results
     except UserError as error:
-        if not harvest.issues:
+        if not results.issues:
             raise
-        harvest.fault = str(error)
-    return harvest
+        results.fault = str(error)
+    return results
 
 
 def ranked(issues: Iterable[Issue]) -> list[Row]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from cachefixctl.term.figures import dollars
 from cachefixctl.term.figures import tokens as compact
-from cachefixctl.term.layout import bold, columns, styled
+from cachefixctl.term.layout import bold, columns, styled, width, wrapped
 from cachefixctl.term.text import printable, short_id
 
 Row = dict[str, Any]
@@ -83,8 +83,9 @@ class Table(NamedTuple):
             [column.cell(row) for column in self.columns] for row in (*rows, *filter(None, [self.footer]))
         ]
         right = [place for place, column in enumerate(self.columns) if not column.is_text]
-        heading, *body = columns([[column.heading for column in self.columns], *cells], right=right)
-        yield from (bold(self.title), styled(heading, "dim"), *body)
+        headings = [styled(column.heading, "dim") for column in self.columns]
+        yield from map(bold, wrapped(self.title, width()) or [""])
+        yield from columns([headings, *cells], right=right)
         if len(rows) < len(self.rows):
             yield f"Showing {len(rows)} of {len(self.rows):,}; add --all for the rest."
 
@@ -92,7 +93,7 @@ class Table(NamedTuple):
         keys = list(self.rows[0]) if self.rows else self.keys
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows(
-            [keys, *([_inert(row[key]) for key in keys] for row in self.rows)]
+            [keys, *([_csv_safe(row[key]) for key in keys] for row in self.rows)]
         )
         return text.getvalue()
 
@@ -113,8 +114,8 @@ class Report(NamedTuple):
         return {**self.facts, **{table.name: table.rows for table in self.tables}}
 
 
-def _inert(value: object) -> object:
-    """A spreadsheet would run text that begins like a formula."""
+def _csv_safe(value: object) -> object:
+    """A spreadsheet would run text that begins like a formula, so such text gets an apostrophe."""
     if not isinstance(value, str | list):
         return value
     text = words(value)

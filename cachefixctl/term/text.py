@@ -2,7 +2,7 @@
 
 
 def printable(text: str) -> str:
-    """Escape whatever could steer a terminal or fail to encode."""
+    """Escape whatever a terminal would take as a command, or fail to encode."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -6,7 +6,7 @@ import msgspec
 
 from cachefixctl.term.figures import dollars
 from cachefixctl.term.layout import bold, counted, styled, wrapped
-from cachefixctl.term.prose import MEASURE, paragraph
+from cachefixctl.term.prose import MAX_WIDTH, paragraph
 
 Status = Literal["passed", "failed", "inconclusive", "skipped"]
 
@@ -60,6 +60,6 @@ def lines(report: Report) -> list[str]:
             remedy = f" Disable {', '.join(check.extensions)}." if check.status == "failed" else ""
             found += paragraph(f"{check.detail[0].upper()}{check.detail[1:]}.{remedy}", " " * (_MARGIN + 2))
     if report.disable:
-        command = wrapped(f"cachefixctl disable {' '.join(report.disable)}", MEASURE - 2, "  ", "  ")
+        command = wrapped(f"cachefixctl disable {' '.join(report.disable)}", MAX_WIDTH - 2, "  ", "  ")
         found += ["", "To stop the edits that rest on what failed:", " \\\n".join(command)]
     return found

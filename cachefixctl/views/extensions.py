@@ -4,15 +4,15 @@ from cachefixctl.term.layout import bold, columns, styled
 from cachefixctl.term.text import printable
 from cachefixd.extension_api.reports import ExtensionReport
 
-_LOOKS = {"failing": "red", "active": "green", "dormant": "plain", "on": "green", "off": "dim"}
+_STYLES = {"failing": "red", "active": "green", "dormant": "plain", "on": "green", "off": "dim"}
 
 
 def _state(state: str) -> str:
-    return styled(state, _LOOKS.get(state, "plain"))
+    return styled(state, _STYLES.get(state, "plain"))
 
 
 def by_state(extensions: list[ExtensionReport]) -> list[str]:
-    names = {state: [each.name for each in extensions if each.state == state] for state in _LOOKS}
+    names = {state: [each.name for each in extensions if each.state == state] for state in _STYLES}
     return columns([(_state(state), ", ".join(names[state])) for state in names if names[state]], indent=2)
 
 

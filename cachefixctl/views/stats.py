@@ -1,47 +1,75 @@
-"""Everything that the daemon has counted since it started."""
+"""What the daemon has done since it started, in sentences. `stats --json` has every counter."""
 
 import time
+from collections.abc import Iterator, Mapping
 
 import msgspec
 
 from cachefixctl.term.figures import dollars, span
 from cachefixctl.term.layout import bold, columns
+from cachefixctl.term.text import printable
 from cachefixctl.views import savings, usage
 from cachefixd.app.control.reports import Stats
+from cachefixd.extension_api.reports import ExtensionReport
 
+# These are phrases as in `Extension.counter_phrases`.
 _TOKENS = {
-    "cache_read": "read from the cache",
-    "cache_write": "written to the cache",
-    "input": "uncached input",
-    "output": "output",
+    "cache_read": "{n} read from the cache",
+    "cache_write": "{n} written to the cache",
+    "input": "{n} of uncached input",
+    "output": "{n} of output",
 }
-_PING_MONEY = ("spent_microdollars", "saved_microdollars")
+_SERVER = {
+    "requests": "{n} received",
+    "refused": "{n} turned away",
+    "upstream_errors": "{n} failed at the upstream",
+    "internal_errors": "{n} failed inside cachefixd",
+    "hang_ups": "{n} abandoned by the client",
+    "accept_errors": "{n} kept waiting for a connection",
+}
+_PIPELINE = {
+    "requests": "{n} examined",
+    "edited": "{n} edited",
+    "unreadable": "{n} passed on as unreadable",
+    "threads": "{n} passed on because the API keeps their history",
+    "failures": "{n} that cachefixd failed to edit",
+    "resent": "{n} sent again after an error",
+    "rescued": "{n} accepted once our new edits were taken back",
+}
 
 
 def lines(stats: Stats) -> list[str]:
-    totals = stats.telemetry.totals
+    overview = [
+        *usage.rows(stats.telemetry),
+        *savings.rows(stats),
+        ("Tokens", _sentence(msgspec.structs.asdict(stats.telemetry.totals), _TOKENS)),
+        ("Requests", _sentence(msgspec.structs.asdict(stats.server), _SERVER)),
+        ("Prompts", _sentence(stats.pipeline.counters, _PIPELINE)),
+    ]
     found = [
         bold(f"Since the daemon started, {span(time.time() - stats.started)} ago"),
-        *columns([*usage.rows(stats.telemetry), *savings.rows(stats), *_pings(stats)], indent=2),
+        *columns([(label, text) for label, text in overview if text], indent=2),
         *savings.tables(stats),
     ]
-    sections = {
-        "Tokens": {label: getattr(totals, kind) for kind, label in _TOKENS.items()},
-        "Server": msgspec.structs.asdict(stats.server),
-        "Pipeline": stats.pipeline.counters,
-        **{each.name: each.counters for each in stats.extensions},
-    }
-    for title, counters in sections.items():
-        shown = {name: count for name, count in counters.items() if count and name not in _PING_MONEY}
-        if rows := [(f"{count:>13,}", name) for name, count in shown.items()]:
-            found += ["", bold(title), *columns(rows, right={0}, indent=2)]
+    work = [(extension.name, text) for extension in stats.extensions if (text := _work_of(extension))]
+    if work:
+        found += ["", bold("What the extensions did"), *columns(work, indent=2)]
     return found
 
 
-def _pings(stats: Stats) -> list[tuple[str, str]]:
-    counters = {each.name: each.counters for each in stats.extensions}.get("keep-alive", {})
-    if not counters.get("pings"):
-        return []
-    spent, saved = (counters[name] / 1e6 for name in _PING_MONEY)
-    amounts = f"{dollars(spent)} spent, {dollars(saved)} saved, estimated"
-    return [("Keep-alive", f"{amounts}; net {dollars(saved - spent)}")]
+def _work_of(extension: ExtensionReport) -> str:
+    """An extension that declares no phrases has its counters shown by name."""
+    phrases = extension.phrases or {
+        name: "{n} " + name.replace("_", " ") for name in extension.counters if name not in extension.gauges
+    }
+    return printable(_sentence(extension.counters, phrases | {"failures": "{n} failure{s}"}))
+
+
+def _sentence(counters: Mapping[str, int], phrases: Mapping[str, str]) -> str:
+    return ", ".join(_clauses(counters, phrases))
+
+
+def _clauses(counters: Mapping[str, int], phrases: Mapping[str, str]) -> Iterator[str]:
+    for name, phrase in phrases.items():
+        if count := counters.get(name):
+            yield phrase.format(n=f"{count:,}", s="" if count == 1 else "s", dollars=dollars(count / 1e6))

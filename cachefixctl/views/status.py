@@ -34,7 +34,7 @@ def overview(status: Status) -> list[str]:
         *columns(rows, indent=2),
     ]
     if problems:
-        found += ["", *columns([(styled("!", "yellow"), printable(each)) for each in problems])]
+        found += ["", *columns([(styled("!", "yellow"), printable(problem)) for problem in problems])]
     return found
 
 

@@ -41,12 +41,15 @@ def frame(snapshot: Snapshot, height: int) -> list[str]:
     lines = overview(snapshot.status)
     why = snapshot.why
     tables = [_conversations(snapshot.conversations), _misses(why.misses), _repairs(why.repairs)]
-    for table, rows in zip(tables, _shares([len(each) for each in tables], height - len(lines)), strict=True):
+    for table, rows in zip(
+        tables, _shares([len(table) for table in tables], height - len(lines)), strict=True
+    ):
         lines += table[:rows]
     return lines
 
 
 def _shares(wanted: Sequence[int], room: int) -> list[int]:
+    """Rows for each table. The longest gives up rows first."""
     shares = list(wanted)
     while sum(shares) > max(room, 0):
         shares[shares.index(max(shares))] -= 1
@@ -71,7 +74,7 @@ def _name(session_id: str | None, conversation: str) -> str:
     return short_id(session_id or conversation)
 
 
-def _lead(event: Miss | Repaired) -> tuple[str, ...]:
+def _first_cells(event: Miss | Repaired) -> tuple[str, ...]:
     """The cells that a miss and a repair both begin with."""
     return _name(event.session_id, event.conversation), _ago(event.time), tokens(event.tokens)
 
@@ -79,15 +82,16 @@ def _lead(event: Miss | Repaired) -> tuple[str, ...]:
 def _conversations(conversations: list[Conversation]) -> list[str]:
     rows: list[Sequence[str]] = [
         (
-            _name(each.session_id, each.id) + (" sub" if each.agent_id else ""),
-            each.model.removeprefix("claude-")[:20],
-            str(each.turns),
-            tokens(each.context) if each.context else "-",
-            f"{(each.cache_read or 0) / each.context:.0%}" if each.context else "-",
-            _ago(each.last_used),
-            ", ".join([*each.edited_by, *(f"{name} (resting)" for name in each.resting)]) or "-",
+            _name(conversation.session_id, conversation.id) + (" sub" if conversation.agent_id else ""),
+            conversation.model.removeprefix("claude-")[:20],
+            str(conversation.turns),
+            tokens(conversation.context) if conversation.context else "-",
+            f"{(conversation.cache_read or 0) / conversation.context:.0%}" if conversation.context else "-",
+            _ago(conversation.last_used),
+            ", ".join([*conversation.edited_by, *(f"{name} (resting)" for name in conversation.resting)])
+            or "-",
         )
-        for each in conversations
+        for conversation in conversations
     ]
     titles = ("CONVERSATIONS", "MODEL", "TURNS", "CONTEXT", "HIT", "IDLE", "EDITS")
     return _table(titles, rows, "none yet", right={2, 3, 4, 5})
@@ -95,11 +99,13 @@ def _conversations(conversations: list[Conversation]) -> list[str]:
 
 def _misses(misses: list[Miss]) -> list[str]:
     rows: list[Sequence[str]] = [
-        (*_lead(each), dollars(each.dollars), f"{each.cause}: {each.detail}") for each in misses
+        (*_first_cells(miss), dollars(miss.dollars), f"{miss.cause}: {miss.detail}") for miss in misses
     ]
     return _table(("MISSES", "AGO", "TOKENS", "COST", "CAUSE"), rows, "none", right={1, 2, 3})
 
 
 def _repairs(repairs: list[Repaired]) -> list[str]:
-    rows: list[Sequence[str]] = [(*_lead(each), f"{each.extension} kept {each.block}") for each in repairs]
-    return _table(("REPAIRS", "AGO", "SPARED", "BY"), rows, "none", right={1, 2})
+    rows: list[Sequence[str]] = [
+        (*_first_cells(repair), f"{repair.extension} kept {repair.block}") for repair in repairs
+    ]
+    return _table(("REPAIRS", "AGO", "SAVED", "BY"), rows, "none", right={1, 2})

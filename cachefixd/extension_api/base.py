@@ -53,6 +53,9 @@ class Extension(Generic[OptionsT]):
     options_type: ClassVar[type[EnabledByDefault]]
     variables: ClassVar[tuple[Variable, ...]] = ()  # where two set one option, the later wins
     counter_names: ClassVar[tuple[str, ...]] = ()  # totals, which only grow; each also has "failures"
+    # How `stats` words the counters that users care about: {n} is the count, {s} a plural's ending, and
+    # {dollars} the amount of a counter of microdollars. With none, all are shown by name.
+    counter_phrases: ClassVar[tuple[tuple[str, str], ...]] = ()
     gauge_names: ClassVar[tuple[str, ...]] = ()  # readings, of which only the latest counts
     after_disabling: ClassVar[str] = ""  # what `cachefixctl disable` should tell the user
 

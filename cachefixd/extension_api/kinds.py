@@ -29,6 +29,7 @@ class Repair(Extension[OptionsT]):
 
     kind = "repair"
     counter_names = ("repaired", "notes", "note_bytes")
+    counter_phrases = (("repaired", "{n} change{s} repaired"), ("notes", "{n} note{s} added"))
 
     def notes_for(self, drift: Drift, model: ModelCapabilities) -> list[PendingNote] | None:
         """What the model must be told, or None for drift of another kind. May raise `LetThrough`."""

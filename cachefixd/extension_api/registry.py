@@ -33,6 +33,7 @@ class ExtensionRegistry:
                 failure=each.failure,
                 counters={**each.counters, **each.gauges},
                 gauges=each.gauge_names,
+                phrases=dict(each.counter_phrases),
             )
             for each in self.extensions.values()
         ]

@@ -16,3 +16,4 @@ class ExtensionReport(msgspec.Struct, kw_only=True):
     failure: str | None
     counters: dict[str, int]
     gauges: tuple[str, ...] = ()  # those of `counters` that are readings, and not totals
+    phrases: dict[str, str] = {}  # see `Extension.counter_phrases`

@@ -13,6 +13,7 @@ from cachefixd.prompt.turns import Turn
 class _Strip(Rewrite[EnabledByDefault]):
     options_type = EnabledByDefault
     counter_names = ("stripped", "kept_marked", "bytes_saved")
+    counter_phrases = (("stripped", "{n} reminder{s} removed"), ("bytes_saved", "{n} byte{s} saved"))
     role: ClassVar[str]
 
     def may_concern(self, turn: Turn, number: int) -> bool:

@@ -12,6 +12,7 @@ class CacheControlNormalize(MarkerRule[EnabledByDefault]):
     summary = "Adds or moves a marker when the last cache entry would be out of the API's reach"
     options_type = EnabledByDefault
     counter_names = ("markers_added", "markers_moved")
+    counter_phrases = (("markers_added", "{n} marker{s} added"), ("markers_moved", "{n} marker{s} moved"))
 
     def place(self, markers: MarkerEditor) -> None:
         entry, placed = markers.entry, markers.placed

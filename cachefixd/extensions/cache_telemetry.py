@@ -31,6 +31,10 @@ class CacheTelemetry(Observer[Options]):
     variables = (Variable("CACHE_FIX_QUOTA_STATUS_TTL_DAYS", "session_days", float),)
     options_type = Options
     counter_names = ("account_writes", "session_writes", "sessions_swept")
+    counter_phrases = (
+        ("account_writes", "{n} quota update{s} written"),
+        ("session_writes", "{n} session update{s} written"),
+    )
 
     def __init__(self, options: Options, context: ExtensionContext) -> None:
         super().__init__(options, context)

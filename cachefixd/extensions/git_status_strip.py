@@ -27,6 +27,10 @@ class GitStatusStrip(HeadRewrite[DisabledByDefault]):
     options_type = DisabledByDefault
     revisits = True
     counter_names = ("stripped", "bytes_saved")
+    counter_phrases = (
+        ("stripped", "{n} git status section{s} removed"),
+        ("bytes_saved", "{n} byte{s} saved"),
+    )
 
     def apply(
         self, slot: int, items: tuple[HeadItem, ...], rule: Any, activity: "Activity"

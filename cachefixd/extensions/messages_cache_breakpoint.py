@@ -49,6 +49,7 @@ class MessagesCacheBreakpoint(MarkerRule[Options]):
     )
     options_type = Options
     counter_names = ("injected", "blocks_examined", *_SKIPS)
+    counter_phrases = (("injected", "{n} marker{s} added"),)
 
     def __init__(self, options: Options, context: ExtensionContext) -> None:
         super().__init__(options, context)

@@ -65,6 +65,7 @@ class MicrocompactStability(Rewrite[Options]):
         "bytes_saved",
         "diagnostic_records_written",
     )
+    counter_phrases = (("sentinels_normalized", "{n} placeholder{s} given one wording"),)
 
     def rewrite(self, editor: TurnEditor) -> None:
         options, counts = self.options, editor.activity.counts

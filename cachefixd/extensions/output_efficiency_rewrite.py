@@ -30,6 +30,7 @@ class OutputEfficiencyRewrite(HeadRewrite[Options]):
     )
     options_type = Options
     counter_names = ("replaced",)
+    counter_phrases = (("replaced", "{n} section{s} replaced"),)
 
     def rule(self) -> str:
         text = self.options.replacement.strip()

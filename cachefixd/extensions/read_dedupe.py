@@ -25,6 +25,10 @@ class ReadDedupe(Rewrite[DisabledByDefault]):
         "bytes_after",
         "bytes_saved",
     )
+    counter_phrases = (
+        ("replacements_written", "{n} repeated read{s} left out"),
+        ("bytes_saved", "{n} byte{s} saved"),
+    )
 
     def rewrite(self, editor: TurnEditor) -> None:
         counts, keepers = editor.activity.counts, set()

@@ -15,6 +15,7 @@ class SortStabilization(HeadRewrite[EnabledByDefault]):
     summary = "Orders loaded tools by name"
     options_type = EnabledByDefault
     counter_names = ("lists_seen", "lists_sorted")
+    counter_phrases = (("lists_sorted", "{n} list{s} sorted"),)
 
     def apply(
         self, slot: int, items: tuple[HeadItem, ...], rule: Any, activity: "Activity"

@@ -38,6 +38,10 @@ class TtlManagement(MarkerRule[Options], Observer[Options]):
     )
     options_type = Options
     counter_names = ("tier_1h", "tier_5m", "raised_to_1h", "lowered_to_5m", "left_at_5m")
+    counter_phrases = (
+        ("raised_to_1h", "{n} request{s} raised to a one-hour cache"),
+        ("lowered_to_5m", "{n} request{s} lowered to a five-minute cache"),
+    )
 
     def __init__(self, options: Options, context: ExtensionContext) -> None:
         # Here, because whatever reads the settings imports this file.

@@ -28,6 +28,7 @@ class UsageLog(Observer[Options]):
     variables = (Variable("CACHE_FIX_USAGE_LOG", "path"),)
     options_type = Options
     counter_names = ("rows",)
+    counter_phrases = (("rows", "{n} call{s} logged"),)
 
     def __init__(self, options: Options, context: ExtensionContext) -> None:
         super().__init__(options, context)

@@ -38,7 +38,9 @@ def test_status_and_stats_show_a_subscribers_quota_and_label_the_dollars(upstrea
     assert all(each.name in status for each in EXTENSIONS)
     assert "list-price equivalent" in status
     assert "list-price equivalent" in stats
-    assert "9,000  read from the cache" in stats
+    assert "9,000 read from the cache" in stats
+    assert "1 received" in stats
+    assert "_" not in stats
     assert "\x1b" not in status + stats
 
 

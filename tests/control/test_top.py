@@ -5,13 +5,14 @@ import subprocess
 import termios
 from contextlib import contextmanager
 
+import msgspec
 import pytest
 
 from cachefixctl.daemon import client
 from cachefixctl.simulator import Quota, Simulator, serve, text
 from cachefixctl.simulator.conversation import Conversation, reader
 from cachefixctl.simulator.transports import over_http
-from cachefixctl.views.top import frame
+from cachefixctl.views.top import Snapshot, frame
 from tests.support.daemon import CACHEFIXCTL, PATIENCE_SECONDS, Daemon, ctl, wait_until
 
 
@@ -47,7 +48,7 @@ def test_a_frame_shows_conversations_quota_misses_and_repairs():
     assert "read-dedupe" in stats.partition("Saved, estimated")[2].partition("\n\n")[0]
 
     snapshot["conversations"] *= 50
-    crowded = frame(snapshot, 23)
+    crowded = frame(msgspec.convert(snapshot, Snapshot), 23)
     assert len(crowded) == 23
     assert "context-pin kept" in crowded[-1]
 

@@ -1,4 +1,4 @@
-"""Trying the upstream by the daemon's own route, without credentials."""
+"""Checking that the daemon can reach its upstream, with a request that carries no credentials."""
 
 import trio
 

@@ -53,6 +53,15 @@ class ImageStrip(HistoryRewrite[Options]):
         ours=True,
     )
     counter_names = (*LOGGED, "resize_attempted", "image_bytes_dropped")
+    counter_phrases = (
+        ("images_stripped_keep_last", "{n} older image{s} removed"),
+        ("resize_succeeded", "{n} image{s} resized"),
+        ("resize_failed", "{n} failed resize{s}"),
+        ("images_stripped_pass1", "{n} oversized image{s} removed"),
+        ("images_dropped_for_size", "{n} removed to fit the size limit"),
+        ("images_dropped_for_count_cap", "{n} removed to fit the limit on images"),
+        ("media_types_corrected", "{n} media type{s} corrected"),
+    )
     # These describe the latest request that had images.
     gauge_names = (
         "total_images",

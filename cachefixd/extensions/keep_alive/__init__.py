@@ -36,6 +36,13 @@ class KeepAlive(BackgroundExtension[Options]):
         "calls_without_api_key",
         *(f"stopped_{reason}" for reason in STOP_REASONS),
     )
+    counter_phrases = (
+        ("pings", "{n} ping{s} sent"),
+        ("pauses_bridged", "{n} pause{s} bridged"),
+        ("spent_microdollars", "{dollars} spent"),
+        ("saved_microdollars", "{dollars} saved (estimated)"),
+        ("calls_without_api_key", "{n} call{s} passed over for having no API key"),
+    )
 
     def __init__(self, options: Options, context: ExtensionContext) -> None:
         # The scheduler needs trio and psutil, which would double the time that reading the settings takes.

@@ -36,6 +36,7 @@ class OverageWarning(Observer[Options]):
     )
     options_type = Options
     counter_names = ("warnings",)
+    counter_phrases = (("warnings", "{n} warning{s} given"),)
 
     def __init__(self, options: Options, context: ExtensionContext) -> None:
         super().__init__(options, context)

@@ -33,6 +33,13 @@ class RequestCapture(RequestObserver[Options]):
         "skipped_too_large",
         "skipped_busy",
     )
+    counter_phrases = (
+        ("captured", "{n} request{s} captured"),
+        ("deleted", "{n} old capture{s} deleted"),
+        ("skipped_unreadable", "{n} skipped as unreadable"),
+        ("skipped_too_large", "{n} skipped as too large"),
+        ("skipped_busy", "{n} skipped under load"),
+    )
 
     def on_exchange(self, exchange: Exchange, call: Call) -> None:
         original, plan, options = exchange.original, exchange.plan, self.options

@@ -1,4 +1,4 @@
-"""Where two requests part."""
+"""Finding the first difference between two requests."""
 
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
@@ -30,25 +30,29 @@ class Difference(msgspec.Struct):
 class Comparison(msgspec.Struct, kw_only=True):
     a: str
     b: str
-    verdict: Literal["same", "extends", "shortens", "differs"]  # said of B
+    verdict: Literal["same", "extends", "shortens", "differs"]  # what B does to A
     identical_bytes: int
     a_bytes: int
     b_bytes: int
     difference: Difference | None
     parameters: dict[str, tuple[Any, Any]]
 
-
-class Candidate:
-    """One side of a comparison."""
-
-    def __init__(self, saved: CapturedRequest, *, sent: bool) -> None:
-        about = saved.about
-        self.name = saved.name + (" (as sent)" if sent else "")
-        self.prefix: Prefix = prefix_of(saved.name, saved.sent if sent else saved.body)
-        self.betas = {*saved.caller.betas, *(about.added_betas if sent else ())} if about.headers else None
+    @property
+    def changed(self) -> bool:
+        return bool(self.difference or self.parameters)
 
 
-def compare(a: Candidate, b: Candidate) -> Comparison:
+class ComparedRequest:
+    """A request, ready to be compared: as the client wrote it, or as it was sent."""
+
+    def __init__(self, captured: CapturedRequest, *, sent: bool) -> None:
+        about = captured.about
+        self.name = captured.name + (" (as sent)" if sent else "")
+        self.prefix: Prefix = prefix_of(captured.name, captured.sent if sent else captured.body)
+        self.betas = {*captured.caller.betas, *(about.added_betas if sent else ())} if about.headers else None
+
+
+def compare(a: ComparedRequest, b: ComparedRequest) -> Comparison:
     old, new = a.prefix.elements, b.prefix.elements
     pairs = enumerate(zip(old, new, strict=False))
     at = next((at for at, (x, y) in pairs if (x.role, x.data) != (y.role, y.data)), None)
@@ -66,13 +70,13 @@ def compare(a: Candidate, b: Candidate) -> Comparison:
 
 
 def successive(requests: Iterable[CapturedRequest], *, sent: bool) -> Iterator[Comparison]:
-    """Each request beside the one before it in its conversation, or failing that in its session."""
-    latest: dict[str, Candidate] = {}
-    for saved in requests:
-        this = Candidate(saved, sent=sent)
-        if saved.caller.thread(this.prefix.prompt) == "auxiliary":  # titles and side questions lead nowhere
+    """Compare each request with the previous one of its conversation or, if that is unknown, its session."""
+    latest: dict[str, ComparedRequest] = {}
+    for captured in requests:
+        this = ComparedRequest(captured, sent=sent)
+        if captured.caller.thread(this.prefix.prompt) == "auxiliary":  # no later request extends one
             continue
-        key = saved.about.conversation or saved.caller.identity
+        key = captured.about.conversation or captured.caller.identity
         if key in latest:
             yield compare(latest[key], this)
         latest[key] = this
@@ -82,7 +86,7 @@ def _size(elements: list[Element]) -> int:
     return sum(len(element.data) for element in elements)
 
 
-def _parameters(a: Candidate, b: Candidate) -> dict[str, tuple[Any, Any]]:
+def _parameters(a: ComparedRequest, b: ComparedRequest) -> dict[str, tuple[Any, Any]]:
     old, new = a.prefix.prompt.fields, b.prefix.prompt.fields
     changed = {name: (old.get(name), new.get(name)) for name in old | new if old.get(name) != new.get(name)}
     changed.pop("cache_control", None)

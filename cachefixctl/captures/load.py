@@ -30,7 +30,7 @@ class CapturedRequest(NamedTuple):
 
 
 def capture_folder() -> Path:
-    """Where the daemon captures to, as long as something is there."""
+    """The daemon's capture folder. Raises UserError if it holds no captures."""
     setting = msgspec.structs.asdict(load().options("request-capture"))["dir"]
     where = folder.locate(paths.state_dir(), setting)
     if not any(where.glob("*.json")):
@@ -42,7 +42,7 @@ def capture_folder() -> Path:
 
 
 def read_all(sources: Sequence[Path]) -> Iterator[CapturedRequest]:
-    """One at a time, for they are large. A folder's files come in the order of their names."""
+    """Lazily, because captures are large. A folder's files come in the order of their names."""
     for source in sources:
         if not source.is_dir():
             yield from _read_file(source)
@@ -51,7 +51,7 @@ def read_all(sources: Sequence[Path]) -> Iterator[CapturedRequest]:
         if not files:
             raise UserError(f"{source} holds no .json file. Name a folder of captures, or a file.")
         for file in files:
-            if file.exists():  # the daemon deletes the oldest as it goes
+            if file.exists():  # the daemon may have deleted it meanwhile
                 yield from _read_file(file)
 
 

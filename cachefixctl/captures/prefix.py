@@ -1,4 +1,4 @@
-"""A request as the cache compares it: a row of tools and blocks, without what is only spelling."""
+"""A request as the cache compares it: a list of tools and blocks, in one canonical JSON spelling."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from cachefixd.prompt.request import Prompt
 
 class Element(NamedTuple):
     path: str
-    role: str  # "tools" and "system prompt" too
+    role: str  # a message's role, "tools" or "system prompt"
     data: bytes  # canonical JSON
 
 

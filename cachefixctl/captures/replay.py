@@ -1,4 +1,4 @@
-"""Playing saved requests along several routes at once, and comparing the bills."""
+"""Playing captured requests along several routes at once, and comparing the bills."""
 
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -29,8 +29,8 @@ class Outcome(Tokens, kw_only=True):
     name: str
     extensions: list[str]
     dollars: float  # leaves out unpriced models
-    refused: int  # requests that the simulator took directly, and not along this route
-    resent: int  # requests that it took only once an edit was left out
+    refused: int  # requests that the simulator accepted directly but refused along this route
+    resent: int  # requests that it accepted only after an edit was taken back
 
 
 class Report(msgspec.Struct, kw_only=True):
@@ -53,7 +53,7 @@ def replay(requests: Iterable[CapturedRequest], variants: list[Variant]) -> Repo
         for variant in variants:
             folder = Path(stack.enter_context(TemporaryDirectory(prefix="cachefix-replay-")))
             routes.append(Proxied(variant.settings, folder))
-        run = _Run(routes)
+        run = _Replay(routes)
         try:
             trio.run(run.play, requests)
         except BaseExceptionGroup as group:  # a bad file, or Ctrl-C
@@ -61,11 +61,13 @@ def replay(requests: Iterable[CapturedRequest], variants: list[Variant]) -> Repo
         return run.report(variants)
 
 
-class _Run:
+class _Replay:
     def __init__(self, routes: list[Proxied]) -> None:
         self._direct, self._routes = Direct(), routes
+        self._direct_answers: list[Exchange] = []
+        self._route_answers: list[list[Exchange]] = [[] for _ in routes]
         self._times: list[float] = []
-        self._captured: list[Usage | None] = []
+        self._real_usage: list[Usage | None] = []
         self._refusals: list[str] = []
         self._failed = 0
         self._subscriber = False
@@ -74,32 +76,38 @@ class _Run:
         async with trio.open_nursery() as nursery:
             for route in self._routes:
                 nursery.start_soon(route.engine.run)
-            for saved in requests:
-                await self._play_one(saved)
+            for captured in requests:
+                await self._play_one(captured)
             nursery.cancel_scope.cancel()
 
-    async def _play_one(self, saved: CapturedRequest) -> None:
-        if saved.about.status != 200:
+    async def _play_one(self, captured: CapturedRequest) -> None:
+        if captured.about.status != 200:
             self._failed += 1
             return
-        now = saved.about.time or (self._times[-1] if self._times else 1)
-        await self._direct.play(saved, now)
-        if self._direct.answers[-1].rejection:
-            self._refusals.append(f"{saved.name}: {self._direct.answers.pop().error}")
+        now = captured.about.time or (self._times[-1] if self._times else 1)
+        direct = self._direct.play(captured, now)
+        if direct.rejection:
+            self._refusals.append(f"{captured.name}: {direct.error}")
             return
-        for route in self._routes:
-            await route.play(saved, now)
+        self._direct_answers.append(direct)
+        for route, answers in zip(self._routes, self._route_answers, strict=True):
+            answers.append(await route.play(captured, now))
         self._times.append(now)
-        self._captured.append(saved.about.usage)
-        self._subscriber |= saved.caller.auth == "subscription"
+        self._real_usage.append(captured.about.usage)
+        self._subscriber |= captured.caller.auth == "subscription"
 
     def report(self, variants: list[Variant]) -> Report:
         if self._refusals and not self._times:
             raise UserError(f"The simulator refuses every request. The first: {self._refusals[0]}")
         if not self._times:
             raise UserError("There is no request that the API answered. Capture some more, and try again.")
-        prices, known = Prices(variants[0].settings.prices), [each for each in self._captured if each]
-        models = {answer.response["model"] for answer in self._direct.answers}
+        prices = Prices(variants[0].settings.prices)
+        known = [part for each in self._real_usage if each for part in (each, *(x for _, x in each.extras))]
+        models = {answer.response["model"] for answer in self._direct_answers}
+        proxied = [
+            _outcome(variant.name, variant.enabled, answers, route.engine.pipeline.counters["resent"], prices)
+            for variant, route, answers in zip(variants, self._routes, self._route_answers, strict=True)
+        ]
         return Report(
             requests=len(self._times),
             seconds=max(self._times) - min(self._times),
@@ -108,20 +116,8 @@ class _Run:
             first_refusal=next(iter(self._refusals), None),
             unpriced_models=sorted(model for model in models if not prices.rates(model)),
             subscriber=self._subscriber,
-            routes=[
-                _outcome("direct", [], self._direct.answers, 0, prices),
-                *(
-                    _outcome(
-                        each.name,
-                        each.enabled,
-                        route.answers,
-                        route.engine.pipeline.counters["resent"],
-                        prices,
-                    )
-                    for each, route in zip(variants, self._routes, strict=True)
-                ),
-            ],
-            captured=Tokens(**_sums(known)) if len(known) == len(self._captured) else None,
+            routes=[_outcome("direct", [], self._direct_answers, 0, prices), *proxied],
+            captured=Tokens(**_sums(known)) if None not in self._real_usage else None,
         )
 
 
@@ -133,11 +129,12 @@ def _outcome(
     name: str, extensions: list[str], answers: list[Exchange], resent: int, prices: Prices
 ) -> Outcome:
     served = [answer for answer in answers if not answer.rejection]
+    passes = [(answer.response["model"], usage) for answer in served for usage in answer.passes]
     return Outcome(
-        **_sums([answer.usage for answer in served]),
+        **_sums([usage for _, usage in passes]),
         name=name,
         extensions=extensions,
-        dollars=sum(prices.cost(answer.response["model"], answer.usage) or 0 for answer in served),
+        dollars=sum(prices.cost(model, usage) or 0 for model, usage in passes),
         refused=len(answers) - len(served),
         resent=resent,
     )

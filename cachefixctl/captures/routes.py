@@ -1,4 +1,4 @@
-"""The ways from a saved request to a simulator: directly, or through the daemon's own engine."""
+"""The ways from a captured request to a simulator: directly, or through the daemon's own engine."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -6,62 +6,50 @@ from pathlib import Path
 
 import msgspec
 
-from cachefixctl import simulator
 from cachefixctl.captures.load import CapturedRequest
-from cachefixctl.simulator.betas import KNOWN
+from cachefixctl.simulator import Exchange, Reply, Simulator
+from cachefixctl.simulator.betas import KNOWN, OAUTH
+from cachefixd.api.call import Auth
 from cachefixd.app.engine import MESSAGES, Engine
-from cachefixd.prompt.caller import Caller
-from cachefixd.proxy.messages import Headers, Request, Response
+from cachefixd.prompt.rawjson import utf8
+from cachefixd.proxy.messages import Request, Response
 from cachefixd.settings.model import Settings
 
+# A capture keeps only the kind of credential, so a replay makes up one of that kind.
+_CREDENTIALS: dict[Auth, dict[str, str]] = {
+    "api-key": {"x-api-key": "sk-ant-api-replay"},
+    "token": {"authorization": "Bearer replay"},
+    "subscription": {"authorization": "Bearer sk-ant-oat-replay"},
+}
 
-class Direct:
+
+class _SimulatedUpstream:
+    """A `Sender` with a simulator behind it. Captures hold no replies, so every reply is empty."""
+
     def __init__(self) -> None:
-        # Only the real API can check its own signatures. Replies are in no capture, so none is made up.
-        self._api = simulator.Simulator(
-            lambda _: simulator.Reply([], "end_turn"), check_signatures=False, keep_bodies=False
-        )
-        self.answers: list[simulator.Exchange] = []  # the last for each request
+        # Only the real API can check its own signatures.
+        self.api = Simulator(lambda _: Reply([], "end_turn"), check_signatures=False, keep_bodies=False)
 
-    async def play(self, saved: CapturedRequest, now: float) -> None:
-        self._saved, self._api.clock.now = saved, now
-        headers = [(name.encode(), value.encode()) for name, value in saved.about.headers.items()]
-        await self._handle(Request(b"POST", MESSAGES, headers + _credential(saved), saved.body))
-        self.answers.append(self._answer)
-
-    async def _handle(self, request: Request) -> None:
-        self._call(request)
-
-    def _call(self, request: Request) -> None:
-        # A newer client's betas would be refused, and a body saved without headers may need any.
-        headers = self._saved.about.headers
-        asked = set(Caller.of(request.headers).betas) if headers else KNOWN
-        self._answer = self._api.messages(
-            bytes(request.body), headers | {"anthropic-beta": ",".join(asked & KNOWN)}
-        )
-
-
-class Proxied(Direct):
-    """Stands on both sides of an engine: as its upstream, and as the client that takes its reply."""
-
-    def __init__(self, settings: Settings, folder: Path) -> None:
-        super().__init__()
-        self.engine = Engine(
-            settings, self, state_dir=folder, claude_dir=folder, clock=lambda: self._api.clock.now
-        )
-
-    async def _handle(self, request: Request) -> None:
-        await self.engine.handle(request, self)
-        await self.engine.settled()
+    def call(self, request: Request) -> Exchange:
+        headers = [(name.decode().lower(), value.decode(errors="replace")) for name, value in request.headers]
+        listed = ",".join(value for name, value in headers if name == "anthropic-beta")
+        # The simulator would refuse a newer client's betas.
+        betas = KNOWN.intersection(listed.replace(",", " ").split())
+        kept = {name: value for name, value in headers if name not in ("authorization", "x-api-key")}
+        return self.api.messages(bytes(request.body), kept | {"anthropic-beta": ",".join(betas)})
 
     @asynccontextmanager
     async def send(self, request: Request) -> AsyncIterator[Response]:
-        self._call(request)
+        exchange = self.call(request)
 
         async def body() -> AsyncIterator[bytes]:
-            yield msgspec.json.encode(self._answer.response)
+            yield msgspec.json.encode(exchange.response)
 
-        yield Response(self._answer.status, b"", [], body())
+        yield Response(exchange.status, b"", [(b"content-type", b"application/json")], body())
+
+
+class _DiscardedReply:
+    """Takes the engine's reply in the client's place."""
 
     async def relay(self, response: Response, tap: Callable[[bytes], None] | None = None) -> None:
         async for chunk in response.body:
@@ -69,7 +57,41 @@ class Proxied(Direct):
                 tap(chunk)
 
 
-def _credential(saved: CapturedRequest) -> Headers:
-    """A capture keeps only the kind of credential, so this makes up one of that kind."""
-    token = {"subscription": b"sk-ant-oat-replay", "token": b"replay"}.get(saved.caller.auth)
-    return [(b"authorization", b"Bearer " + token)] if token else []
+class Direct:
+    def __init__(self) -> None:
+        self._upstream = _SimulatedUpstream()
+
+    def play(self, captured: CapturedRequest, now: float) -> Exchange:
+        self._upstream.api.clock.now = now
+        return self._upstream.call(_request(captured))
+
+
+class Proxied:
+    """`engine.run` must be running while requests are played."""
+
+    def __init__(self, settings: Settings, folder: Path) -> None:
+        self._upstream = _SimulatedUpstream()
+        clock = self._upstream.api.clock
+        self.engine = Engine(
+            settings, self._upstream, state_dir=folder, claude_dir=folder, clock=lambda: clock.now
+        )
+
+    async def play(self, captured: CapturedRequest, now: float) -> Exchange:
+        """Returns the last exchange, since the engine sends again without an edit that was refused."""
+        self._upstream.api.clock.now = now
+        await self.engine.handle(_request(captured), _DiscardedReply())
+        await self.engine.settled()
+        return self._upstream.api.log[-1]
+
+
+def _request(captured: CapturedRequest) -> Request:
+    about, caller = captured.about, captured.caller
+    # A body that was saved without headers may need any beta. That of subscriptions would mislabel it.
+    headers = about.headers or {"anthropic-beta": ",".join(sorted(KNOWN - {OAUTH}))}
+    headers = headers | _CREDENTIALS[caller.auth]
+    if not caller.session_id:
+        # The daemon knew such a conversation by the replies that it saw, and a replay has none.
+        headers["x-session-id"] = about.conversation or "replay"
+    return Request(
+        b"POST", MESSAGES, [(utf8(name), utf8(value)) for name, value in headers.items()], captured.body
+    )

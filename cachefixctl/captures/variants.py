@@ -13,8 +13,8 @@ from cachefixd.settings.keys import switch_of
 from cachefixd.settings.model import Settings
 from cachefixd.settings.parse_value import value_for
 
-# The others write files or send requests of their own, and change none of the client's.
-EDITORS = tuple(each.name for each in EXTENSIONS if issubclass(each, Repair | Rewrite | MarkerRule))
+# The other extensions write files or send requests of their own, and change none of the client's.
+REQUEST_EDITORS = tuple(each.name for each in EXTENSIONS if issubclass(each, Repair | Rewrite | MarkerRule))
 
 
 class Variant(NamedTuple):
@@ -23,10 +23,10 @@ class Variant(NamedTuple):
 
     @property
     def enabled(self) -> list[str]:
-        return [name for name in EDITORS if self.settings.options(name).enabled]
+        return [name for name in REQUEST_EDITORS if self.settings.options(name).enabled]
 
 
-def lineups(
+def variants(
     base: Settings, enable: Sequence[str], disable: Sequence[str], sets: Sequence[str]
 ) -> list[Variant]:
     """The user's own settings first. Every other set is a change to those."""
@@ -42,7 +42,7 @@ def _words(arguments: Iterable[str]) -> list[str]:
 def _changed(base: Settings, words: list[str]) -> Settings:
     table = msgspec.to_builtins(base) | {"paused": False}
     for name, options in table["extensions"].items():
-        options["enabled"] &= name in EDITORS
+        options["enabled"] &= name in REQUEST_EDITORS
         options.pop("dump", None)  # a replay writes no file of the user's
     for word in words:
         key, has_value, text = word.lstrip("+-").partition("=")
@@ -59,8 +59,8 @@ def _changed(base: Settings, words: list[str]) -> Settings:
 
 def _named(word: str) -> tuple[str, ...]:
     if word == "all":
-        return EDITORS
+        return REQUEST_EDITORS
     _, name, _ = switch_of(word)
-    if name not in EDITORS:
+    if name not in REQUEST_EDITORS:
         raise UserError(f"{name} changes no request, so a replay cannot show its effect. Leave it out.")
     return (name,)

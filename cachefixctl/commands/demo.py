@@ -14,8 +14,10 @@ def command(as_json: bool) -> None:
     """
     from cachefixctl.demo.play import run
     from cachefixctl.demo.report import lines
+    from cachefixctl.experiments.processes import interruptible
 
-    report = run()
+    with interruptible():
+        report = run()
     if as_json:
         print_json(report)
     else:

@@ -25,27 +25,26 @@ def command(a: Path | None, b: Path | None, sent: bool, every: bool, as_json: bo
 
     Cache markers, and a string in place of a text block, are no difference.
     """
-    from msgspec import to_builtins
-
-    from cachefixctl.captures.diff import Candidate, compare, successive
+    from cachefixctl.captures import diff_view as view
+    from cachefixctl.captures.diff import ComparedRequest, compare, successive
     from cachefixctl.captures.load import capture_folder, read_all, read_one
-    from cachefixctl.views import diff as view
 
     a = a or capture_folder()
+    report: object
     if not b and (a.is_dir() or a.suffix.lower() == ".jsonl"):
-        pairs = to_builtins(list(successive(read_all([a]), sent=sent)))
-        shown = [each for each in pairs if every or view.is_change(each)]
+        pairs = list(successive(read_all([a]), sent=sent))
+        shown = [each for each in pairs if every or each.changed]
         report, lines = {"pairs": len(pairs), "comparisons": shown}, view.series(shown, len(pairs))
     else:
         first = read_one(a)
         if b:
-            sides = Candidate(first, sent=sent), Candidate(read_one(b), sent=sent)
+            sides = ComparedRequest(first, sent=sent), ComparedRequest(read_one(b), sent=sent)
         elif first.about.cachefix_capture:
-            sides = Candidate(first, sent=False), Candidate(first, sent=True)
+            sides = ComparedRequest(first, sent=False), ComparedRequest(first, sent=True)
         else:
             raise UserError(f"{a} is a plain request. Name a second file to compare it with.")
-        report = to_builtins(compare(*sides))
-        lines = view.lines(report)
+        comparison = compare(*sides)
+        report, lines = comparison, view.lines(comparison)
     if as_json:
         print_json(report)
     else:

@@ -33,16 +33,14 @@ def command(
     the API: directly, with your settings, and with each set of changes to them. Nothing is sent anywhere,
     and the daemon and its state are left alone.
     """
-    from msgspec import to_builtins
-
     from cachefixctl.captures.load import capture_folder, read_all
     from cachefixctl.captures.replay import replay
-    from cachefixctl.captures.variants import lineups
-    from cachefixctl.views.replay import lines
+    from cachefixctl.captures.replay_view import lines
+    from cachefixctl.captures.variants import variants
     from cachefixd.settings.load import load
 
-    tried = lineups(load(), enable, disable, sets)
-    report = to_builtins(replay(read_all(captures or [capture_folder()]), tried))
+    tried = variants(load(), enable, disable, sets)
+    report = replay(read_all(captures or [capture_folder()]), tried)
     if as_json:
         print_json(report)
     else:

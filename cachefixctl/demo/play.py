@@ -1,11 +1,11 @@
 """Playing the story along each route, and reading the results off the simulator."""
 
 import time
-from dataclasses import asdict
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cachefixctl.daemon import client
+from cachefixctl.demo.report import Repair, Report, SceneReport
 from cachefixctl.demo.sandbox import sandbox
 from cachefixctl.demo.story import MODEL, SCENES
 from cachefixctl.simulator import Bill, Exchange, Simulator, serve
@@ -14,7 +14,7 @@ from cachefixctl.simulator.transports import Transport
 from cachefixd.accounting.reports import Repaired
 
 
-class Take(NamedTuple):
+class PlayedScene(NamedTuple):
     """One scene along one route."""
 
     calls: list[Exchange]
@@ -22,7 +22,7 @@ class Take(NamedTuple):
     ended: float
 
 
-def run() -> dict[str, Any]:
+def run() -> Report:
     with serve(Simulator(reader)) as server, sandbox(server.url) as daemon:
         api = Simulator(reader)
         routes = {"direct": _play(api, in_process(api))}
@@ -33,46 +33,43 @@ def run() -> dict[str, Any]:
         return _report(routes, client.why(at=daemon.control).repairs)
 
 
-def _report(routes: dict[str, list[Take]], repairs: list[Repaired]) -> dict[str, Any]:
-    return {
-        "simulated": True,
-        "model": MODEL,
-        "calls": sum(len(take.calls) for take in routes["direct"]),
-        "bills": {
-            route: asdict(Bill.of(call for take in takes for call in take.calls))
-            for route, takes in routes.items()
+def _report(routes: dict[str, list[PlayedScene]], repairs: list[Repaired]) -> Report:
+    return Report(
+        model=MODEL,
+        calls=sum(len(scene.calls) for scene in routes["direct"]),
+        bills={
+            route: Bill.of(call for scene in played for call in scene.calls)
+            for route, played in routes.items()
         },
-        "scenes": [
-            {
-                "title": scene.title,
-                "clients": scene.clients,
-                "cache_write": {
-                    route: Bill.of(takes[at].calls).cache_write for route, takes in routes.items()
+        scenes=[
+            SceneReport(
+                title=scene.title,
+                clients=scene.clients,
+                cache_write={
+                    route: Bill.of(played[at].calls).cache_write for route, played in routes.items()
                 },
-                "repairs": _repairs(repairs, routes["cachefixd"][at]),
-                "notes": _notes(routes["direct"][at].calls[0], routes["cachefixd"][at].calls[0]),
-            }
+                repairs=_repairs(repairs, routes["cachefixd"][at]),
+                notes=_notes(routes["direct"][at].calls[0], routes["cachefixd"][at].calls[0]),
+            )
             for at, scene in enumerate(SCENES)
         ],
-    }
+    )
 
 
-def _play(api: Simulator, transport: Transport) -> list[Take]:
-    chat, takes = Conversation(transport, model=MODEL), []
+def _play(api: Simulator, transport: Transport) -> list[PlayedScene]:
+    chat, played = Conversation(transport, model=MODEL), []
     for scene in SCENES:
         if scene.drift:
             scene.drift(chat)
         before, started = len(api.log), time.time()
         chat.ask(scene.prompt)
-        takes.append(Take(api.log[before:], started, time.time()))
-    return takes
+        played.append(PlayedScene(api.log[before:], started, time.time()))
+    return played
 
 
-def _repairs(reported: list[Repaired], take: Take) -> list[dict[str, str]]:
+def _repairs(reported: list[Repaired], scene: PlayedScene) -> list[Repair]:
     return [
-        {"extension": each.extension, "block": each.block}
-        for each in reported
-        if take.started <= each.time < take.ended
+        Repair(each.extension, each.block) for each in reported if scene.started <= each.time < scene.ended
     ]
 
 

@@ -1,8 +1,9 @@
 """The report of `demo`."""
 
-from typing import Any
+import msgspec
 
 from cachefixctl.demo.story import CURRENT, OLDER, RELEASES
+from cachefixctl.simulator import Bill
 from cachefixctl.term.figures import dollars
 from cachefixctl.term.layout import bold, columns, styled
 from cachefixctl.term.prose import paragraph
@@ -11,20 +12,41 @@ from cachefixd.prompt.reminders import unwrap
 _CLIENTS = {(): "", RELEASES: "all", OLDER: "older", CURRENT: "current"}
 
 
-def lines(report: Any) -> list[str]:
-    direct, proxied, deduped = (bill["dollars"] for bill in report["bills"].values())
+class Repair(msgspec.Struct):
+    extension: str
+    block: str
+
+
+class SceneReport(msgspec.Struct, kw_only=True):
+    title: str
+    clients: tuple[str, ...]
+    cache_write: dict[str, int]  # tokens, by route
+    repairs: list[Repair]
+    notes: list[str]
+
+
+class Report(msgspec.Struct, kw_only=True):
+    simulated: bool = True
+    model: str
+    calls: int
+    bills: dict[str, Bill]  # by route
+    scenes: list[SceneReport]
+
+
+def lines(report: Report) -> list[str]:
+    direct, proxied, deduped = (bill.dollars for bill in report.bills.values())
     return [
         bold(f"Simulated bill: {dollars(direct)} direct, {dollars(proxied)} through cachefixd")
         + f" ({1 - proxied / direct:.0%} less)",
         *paragraph(
-            f"A made-up conversation of {report['calls']} calls, played through a real daemon against a "
-            f"stand-in for the API, at {report['model']} list prices. Nothing left this machine."
+            f"A made-up conversation of {report.calls} calls, played through a real daemon against a "
+            f"stand-in for the API, at {report.model} list prices. Nothing left this machine."
         ),
         "",
         *_table(report),
         "",
         bold("What was repaired, and what the model was told"),
-        *(line for scene in report["scenes"] for line in _repaired(scene)),
+        *(line for scene in report.scenes for line in _repaired(scene)),
         "",
         bold("Your saving will differ"),
         *paragraph(
@@ -43,30 +65,30 @@ def lines(report: Any) -> list[str]:
     ]
 
 
-def _table(report: Any) -> list[str]:
-    bills = report["bills"].values()
+def _table(report: Report) -> list[str]:
+    bills = report.bills.values()
     titles = ("Tokens written to the cache", "direct", "cachefixd", "+read-dedupe", "client")
     rows = [
         [bold(title) for title in titles],
         *(
             [
-                f"  {scene['title']}",
-                *(f"{tokens:,}" for tokens in scene["cache_write"].values()),
-                _CLIENTS.get(scene["clients"], ", ".join(scene["clients"])),
+                f"  {scene.title}",
+                *(f"{tokens:,}" for tokens in scene.cache_write.values()),
+                _CLIENTS.get(scene.clients, ", ".join(scene.clients)),
             ]
-            for scene in report["scenes"]
+            for scene in report.scenes
         ),
-        ["Written in all", *(f"{bill['cache_write']:,}" for bill in bills), ""],
-        ["Read from the cache", *(f"{bill['cache_read']:,}" for bill in bills), ""],
-        [bold("Simulated bill"), *(bold(dollars(bill["dollars"])) for bill in bills), ""],
+        ["Written in all", *(f"{bill.cache_write:,}" for bill in bills), ""],
+        ["Read from the cache", *(f"{bill.cache_read:,}" for bill in bills), ""],
+        [bold("Simulated bill"), *(bold(dollars(bill.dollars)) for bill in bills), ""],
     ]
     return columns(rows, right={1, 2, 3})
 
 
-def _repaired(scene: Any) -> list[str]:
-    if not scene["repairs"]:
+def _repaired(scene: SceneReport) -> list[str]:
+    if not scene.repairs:
         return []
-    kept = ", ".join(f"{each['extension']} kept {each['block']}" for each in scene["repairs"])
-    told = [line for note in scene["notes"] for text in unwrap(note) for line in text.splitlines() if line]
+    kept = ", ".join(f"{each.extension} kept {each.block}" for each in scene.repairs)
+    told = [line for note in scene.notes for text in unwrap(note) for line in text.splitlines() if line]
     quoted = [styled(line, "cyan") for each in told for line in paragraph(each, indent="    > ")]
-    return [*paragraph(f"{scene['title']}: {kept}", indent="  "), *(quoted or ["    (nothing new to tell)"])]
+    return [*paragraph(f"{scene.title}: {kept}", indent="  "), *(quoted or ["    (nothing new to tell)"])]

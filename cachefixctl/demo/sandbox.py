@@ -2,12 +2,10 @@
 
 import os
 import signal
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
-from unittest.mock import patch
 
 from cachefixctl.daemon import private
 from cachefixd.base import folders
@@ -22,14 +20,12 @@ class Sandbox(NamedTuple):
 @contextmanager
 def sandbox(upstream: str) -> Iterator[Sandbox]:
     with ExitStack() as stack:
-        for number in (signal.SIGTERM, signal.SIGHUP):  # so that these, too, unwind the stack
-            stack.callback(signal.signal, number, signal.signal(number, lambda got, _: sys.exit(128 + got)))
         home = stack.enter_context(private.socket_folder("cachefix-demo-"))
-        # For this process too, which would otherwise keep the price table in the user's cache folder.
+        # This process gets it too, or it would write the price table into the user's cache folder.
         environment = {"HOME": str(home), "CACHE_FIX_PROXY_UPSTREAM": upstream}
-        stack.enter_context(patch.dict(os.environ, environment, clear=True))
+        stack.enter_context(_environment(environment))
         log = home / "cachefixd.log"
-        # Interrupted halfway, this would leave a daemon that makes the folder again once it is removed.
+        # An interruption here would leave a daemon running, which recreates the folder after its removal.
         with _signals_held():
             daemon = stack.enter_context(private.spawned(home, environment, log))
             stack.callback(daemon.kill)
@@ -41,8 +37,21 @@ def sandbox(upstream: str) -> Iterator[Sandbox]:
 
 
 @contextmanager
+def _environment(variables: dict[str, str]) -> Iterator[None]:
+    """Replace this process's whole environment until the block ends."""
+    original = dict(os.environ)
+    try:
+        os.environ.clear()
+        os.environ.update(variables)
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(original)
+
+
+@contextmanager
 def _signals_held() -> Iterator[None]:
-    """Not with a signal mask, which a child would inherit."""
+    """Delay interruptions until the block ends. A signal mask would be inherited by the child."""
     held: list[int] = []
     with ExitStack() as stack:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

@@ -1,6 +1,6 @@
 """A strict stand-in for the Messages API, for the demo, replay and tests.
 
-A fault in the daemon must not be repeated in its judge, so prices are all that this package imports from it.
+It judges the daemon, so it must not share the daemon's mistakes: it imports only prices and `Usage` from it.
 
     api = Simulator(script=lambda request: Reply([thinking("Hm."), text("Hello.")]))
     exchange = api.messages(body, headers)    # in process

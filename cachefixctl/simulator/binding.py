@@ -29,8 +29,8 @@ class Signed(NamedTuple):
 
     identity: bytes
     model: bytes
-    words: bytes
-    context: bytes
+    words: bytes  # a digest of the thinking itself
+    context: bytes  # a digest of all that came before it
     previous: bytes  # the thinking block before this one
     account: bytes
     depth: int  # how many thinking blocks came before
@@ -89,9 +89,9 @@ class Binding:
         return [{"type": found[path][0], "path": path, "reason": found[path][1]} for path in paths]
 
     def _restart(self) -> None:
-        """Begin with the tools and the system prompt, as a conversation does and each compaction."""
+        """Forget all messages, as at the start of a conversation and after each compaction."""
         request = self._request
-        self._thoughts: list[bytes] = []
+        self._thinking_ids: list[bytes] = []
         self._context = hashlib.sha256(digest(*sorted(tool.bound_as for tool in request.loaded_tools)))
         self._context.update(digest(*(block.bound_as for block in request.system)))
         self._context.update("".join(present(request, request.rules.unbinding)).encode())
@@ -125,12 +125,12 @@ class Binding:
         elif signed.model != self._model:
             self.dropped[path] = "model_binding_mismatch"
         elif self._fits(signed) or not self._request.model.binds_thinking:
-            self._thoughts.append(signed.identity)
+            self._thinking_ids.append(signed.identity)
         elif behavior == "drop_block":
             self.dropped[path] = "prefix_binding_mismatch"
         elif behavior is None and self._request.rules.mismatched_thinking == "allow":
             self.allowed.append(path)
-            self._thoughts.append(signed.identity)
+            self._thinking_ids.append(signed.identity)
         else:
             raise Rejection(f"{path}: {INVALID} {BOUND_ELSEWHERE}", "binding")
 
@@ -138,8 +138,8 @@ class Binding:
         # The oldest thinking may be gone, but none may be missing from the middle or have come back.
         return (
             signed.context == self._context.digest()[:FIELD]
-            and self._thoughts[-1:] in ([], [signed.previous])
-            and len(self._thoughts) <= signed.depth
+            and self._thinking_ids[-1:] in ([], [signed.previous])
+            and len(self._thinking_ids) <= signed.depth
         )
 
     def sign(self, block: Json, identity: bytes) -> Json:
@@ -153,9 +153,9 @@ class Binding:
             model=self._model,
             words=_short(block.get("thinking", "")),
             context=self._context.digest()[:FIELD],
-            previous=self._thoughts[-1] if self._thoughts else bytes(FIELD),
+            previous=self._thinking_ids[-1] if self._thinking_ids else bytes(FIELD),
             account=self._account,
-            depth=len(self._thoughts),
+            depth=len(self._thinking_ids),
         )
-        self._thoughts.append(identity)
+        self._thinking_ids.append(identity)
         return block | {_signature_field(block): signed.signature()}

@@ -39,8 +39,8 @@ class Block:
     data: Json
     type: str
     marker: Json | None
-    cached_as: bytes
-    bound_as: bytes
+    cached_as: bytes  # a digest of all that the cache compares
+    bound_as: bytes  # a digest of all that a signature covers, which ignores key order and outer whitespace
     size: int  # JSON bytes, without the marker
     text_tokens: int
     images: tuple[Image, ...]
@@ -60,6 +60,7 @@ class Block:
         sources = [part["source"] for part in parts if part.get("type") == "image"]
         images = tuple(map(Image.read, sources))
         rendered = encode(_canonical(data, trim=False))
+        # Image data and signatures take up bytes, but are not read as text.
         unread = sum(image.base64_bytes for image in images) + len(data.get("signature", ""))
         return cls(
             data=data,

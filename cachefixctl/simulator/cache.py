@@ -60,7 +60,9 @@ class Cache:
             if entry := self._live(segment, started):
                 entry.used = max(entry.used, started)
         for index, lifetime in lookup.markers.items():
-            if index < lookup.hit:  # nothing was paid for this one, so it cannot outlive the hit
+            if (
+                index < lookup.hit
+            ):  # this entry was not paid for, so it gets no longer a lifetime than the hit
                 lifetime = min(lifetime, self._entries[segments[lookup.hit].key].lifetime)
             if not self._live(segments[index], started):
                 self._entries[segments[index].key] = Entry(lifetime, started)

@@ -41,6 +41,11 @@ class Exchange:
         return list(self.response.get("content", []))
 
     @property
+    def passes(self) -> list[Usage]:
+        """All that was billed: `usage` leaves out the pass that writes a compaction's summary."""
+        return [self.usage, *(extra for _, extra in self.usage.extras)]
+
+    @property
     def view(self) -> View:
         return View.of(Parser(self.rules).parse(self.body, self.headers), self.dropped_thinking)
 
@@ -64,11 +69,7 @@ class Bill:
 
         prices = Prices()
         served = [each for each in exchanges if each.response.get("type") == "message"]
-        passes = [
-            (each.response["model"], usage)
-            for each in served
-            for usage in (each.usage, *(extra for _, extra in each.usage.extras))
-        ]
+        passes = [(each.response["model"], usage) for each in served for usage in each.passes]
         costs = [prices.cost(model, usage) for model, usage in passes]
         return cls(
             input=sum(usage.input for _, usage in passes),

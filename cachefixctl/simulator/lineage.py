@@ -9,12 +9,14 @@ from .request import Request
 
 
 class Extent(NamedTuple):
+    """The length of a prefix, in tokens and in bytes."""
+
     tokens: int = 0
     size: int = 0
 
 
-def _names(blocks: Iterable[Json]) -> bytes:
-    """What identifies an assistant turn, whatever happens to its thinking and spacing."""
+def _reply_key(blocks: Iterable[Json]) -> bytes:
+    """The ids and text of a reply, which identify it even after its thinking or spacing has changed."""
     names = (block.get("id") or block.get("text", "").strip() for block in blocks)
     return "".join(names).encode(errors="surrogatepass")
 
@@ -27,11 +29,11 @@ class Lineage:
         """Record how much this request left in the cache; return what the one before it left."""
         thread = tuple(request.headers.get(f"x-claude-code-{name}-id") for name in ("session", "agent"))
         turns = [m for m in request.messages if m.role == "assistant"]
-        chain = hashlib.sha256(b"".join(_names(b.data for b in turn.blocks) for turn in turns[:-1]))
+        chain = hashlib.sha256(b"".join(_reply_key(b.data for b in turn.blocks) for turn in turns[:-1]))
         before_last = chain.digest()
         earlier = Extent()
         if turns:
-            last = _names(block.data for block in turns[-1].blocks)
+            last = _reply_key(block.data for block in turns[-1].blocks)
             chain.update(last)
             keys = [
                 (thread, chain.digest()),
@@ -41,7 +43,7 @@ class Lineage:
             ]
             earlier = next((self._cached[key] for key in keys if key in self._cached), earlier)
         self._cached["asked", thread, chain.digest()] = cached
-        if answer := _names(reply):
+        if answer := _reply_key(reply):
             chain.update(answer)
             self._cached[thread, chain.digest()] = self._cached[chain.digest()] = cached
             self._cached["answered", thread, answer] = cached

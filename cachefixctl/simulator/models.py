@@ -20,6 +20,7 @@ class Model:
         return cls(name, "sonnet", (4, 0))
 
     def _since(self, *, opus: tuple[int, int], small: tuple[int, int], large: tuple[int, int]) -> bool:
+        """Whether the version is at least that given for Opus, for Sonnet and Haiku, or for the rest."""
         first = {"opus": opus, "sonnet": small, "haiku": small}.get(self.family, large)
         return self.version >= first
 
@@ -33,7 +34,7 @@ class Model:
 
     @property
     def binds_thinking(self) -> bool:
-        # Some of these only sometimes refuse a mismatch; a judge assumes that they do.
+        # Some of these only sometimes refuse a mismatch; the simulator assumes the worst.
         return self._since(opus=(5, 5), small=(5, 5), large=(5, 1))
 
     @property

@@ -15,7 +15,7 @@ MARKERS: dict[str, Feature] = {"tools": "tool-marker", "prompt": "system-marker"
 
 @dataclass(slots=True)
 class Segment:
-    role: str  # "tools" and "prompt" (the top-level system prompt) too
+    role: str  # a message's role, "tools", or "prompt" for the top-level system prompt
     block: Block
     visible: bool
     marker: Json | None

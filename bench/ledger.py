@@ -1,13 +1,17 @@
-"""The ledger on generated trees with known totals, beside ccusage in the same run.
+"""The ledger beside ccusage in the same run, on real transcripts and on a generated tree.
 
-    python -m bench.ledger --megabytes 1000 --ccusage /path/to/ccusage
+    python -m bench.ledger CORPUS --ccusage /path/to/ccusage
 
+CORPUS is a Claude Code config folder, or a folder of them. It is copied, and never changed. Without it only
+the generated tree, whose true totals are known, is measured.
 Memory is the peak of all processes together, with shared pages counted once. It needs Linux.
 """
 
 import argparse
 import json
+import math
 import os
+import random
 import resource
 import shutil
 import statistics
@@ -17,14 +21,19 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import platformdirs
-
-from cachefixd.base import folders, paths
+from cachefixd.base import paths
 from tests.ledger import rows
 from tests.ledger.trees import generate
 from tests.support.isolation import isolated
 
 LEDGER = [str(Path(sys.executable).with_name("cachefixctl")), "ledger"]
+PEER_KEYS = {
+    "input": "inputTokens",
+    "output": "outputTokens",
+    "cache_write": "cacheCreationTokens",
+    "cache_read": "cacheReadTokens",
+    "usd": "totalCost",
+}
 
 
 def timed(command):
@@ -55,28 +64,66 @@ def resident_kilobytes(pid):
 
 
 def forget():
-    """Back to a first run: no index, and no cached prices."""
-    for folder in (paths.state_dir(), platformdirs.user_cache_path(folders.APP)):
+    """Back to a first run: no index, and nothing cached."""
+    for folder in (paths.state_dir(), paths.cache_dir()):
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def check(truth):
-    found = json.loads(subprocess.run([*LEDGER, "breaks", "--json"], check=True, capture_output=True).stdout)
-    totals = {name: found["totals"][name] for name in truth.totals}
-    classes = {row["class"]: row["breaks"] for row in found["classes"]}
-    if (totals, classes) != (truth.totals, truth.breaks):
-        sys.exit(f"Wrong: found {totals} and {classes}, but planted {truth}")
+def output_of(command):
+    return json.loads(subprocess.run([*command, "--json"], check=True, capture_output=True).stdout)
 
 
-def measure(title, size, options, **shape):
-    """Prints a table, and returns the time of the first run."""
-    folder = paths.claude_dir()
-    shutil.rmtree(folder, ignore_errors=True)
-    truth = generate(folder, size, seed=options.seed, **({"result_bytes": options.result_bytes} | shape))
-    os.sync()
+def copy_sample(corpus, megabytes, seed):
+    """Fill the config folder with whole transcripts, drawn at random. Returns their size."""
+    files = sorted(corpus.glob("**/projects/**/*.jsonl"))
+    if not files:
+        sys.exit(f"No transcripts in a `projects` folder under {corpus}.")
+    random.Random(seed).shuffle(files)
+    size = 0
+    for file in files:
+        if size >= megabytes * 1e6:
+            break
+        parts = file.relative_to(corpus).parts
+        target = paths.claude_dir().joinpath(*parts[parts.index("projects") :])
+        target.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, target)
+        size += target.stat().st_size
+    return size
+
+
+def on_corpus(megabytes, options):
+    shutil.rmtree(paths.claude_dir(), ignore_errors=True)
+    size = copy_sample(options.corpus, megabytes, options.seed)
     forget()
-    check(truth)
-    live = max(folder.glob("projects/*/*.jsonl"), key=lambda path: path.stat().st_size)
+    ours = output_of([*LEDGER, "daily"])["totals"]
+    print(f"\nReal sessions: {size / 1e6:,.0f} MB, {ours['calls']:,} calls, ${ours['usd']:,.2f}")
+    if options.ccusage:
+        theirs = output_of(peer(options))["totals"]
+        differences = (f"{key} {round(ours[key] - theirs[name], 2):+,}" for key, name in PEER_KEYS.items())
+        print(f"Beyond ccusage's totals: {', '.join(differences)}")
+    measure(options)
+
+
+def on_generated_tree(options):
+    shutil.rmtree(paths.claude_dir(), ignore_errors=True)
+    truth = generate(paths.claude_dir(), int(options.generated * 1e6), seed=options.seed)
+    forget()
+    found = output_of([*LEDGER, "breaks"])
+    totals = {name: found["totals"][name] for name in truth.totals}
+    causes = {row["class"]: row["breaks"] for row in found["classes"]}
+    if (totals, causes) != (truth.totals, truth.misses):
+        sys.exit(f"Wrong: found {totals} and {causes}, but planted {truth}")
+    print(f"\nGenerated: {truth.size / 1e6:,.0f} MB, {totals['calls']:,} calls; totals and misses are exact")
+    measure(options)
+
+
+def peer(options):
+    return [options.ccusage, "claude", "daily", "--offline"]
+
+
+def measure(options):
+    """Time the commands on what the config folder holds, and print a table."""
+    live = max(paths.claude_dir().glob("projects/*/*.jsonl"), key=lambda path: path.stat().st_size)
 
     def append():
         with live.open("ab") as file:
@@ -89,7 +136,7 @@ def measure(title, size, options, **shape):
         "again, overview": (LEDGER, None),
     }
     if options.ccusage:
-        cases = {"ccusage daily": ([options.ccusage, "claude", "daily", "--offline"], None), **cases}
+        cases = {"ccusage daily": (peer(options), None), **cases}
     samples = {name: [] for name in cases}
     for _ in range(options.rounds):
         for name, (command, prepare) in cases.items():
@@ -97,27 +144,27 @@ def measure(title, size, options, **shape):
                 prepare()
             samples[name].append(timed(command))
     medians = {
-        name: [statistics.median(each) for each in zip(*runs, strict=True)] for name, runs in samples.items()
+        name: [statistics.median(column) for column in zip(*runs, strict=True)]
+        for name, runs in samples.items()
     }
-    print(
-        f"\n{title}: {truth.size / 1e6:,.0f} MB, {truth.totals['calls']:,} calls; totals and breaks are exact"
-    )
     print(f"{'':24}{'wall s':>8}{'CPU s':>8}{'peak MB':>9}  times faster than ccusage")
     for name, (command, prepare) in cases.items():
         if prepare:
             prepare()
         wall, cpu = medians[name]
-        peer = medians.get("ccusage daily")
-        against = f"{peer[0] / wall:.1f} (CPU {peer[1] / cpu:.1f})" if peer else ""
+        theirs = medians.get("ccusage daily")
+        against = f"{theirs[0] / wall:.1f} (CPU {theirs[1] / cpu:.1f})" if theirs else ""
         print(f"{name:24}{wall:8.2f}{cpu:8.2f}{peak_megabytes(command):9.0f}  {against}")
-    return medians["first run, daily"][0]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--ccusage", type=os.path.abspath, help="the ccusage program")
-    parser.add_argument("--megabytes", type=float, default=200, help="the size of the large tree")
-    parser.add_argument("--result-bytes", type=int, default=2500, help="smaller results mean more calls")
+    parser.add_argument("corpus", nargs="?", type=Path, help="real transcripts")
+    parser.add_argument(
+        "--parts", type=float, nargs="*", default=[100, 10], metavar="MB", help="samples of the corpus to add"
+    )
+    parser.add_argument("--generated", type=float, default=200, metavar="MB", help="0 leaves the tree out")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
@@ -125,12 +172,10 @@ def main():
     with isolated() as home:
         if node:  # ccusage starts through it
             (home / "bin" / "node").symlink_to(node)
-        size = int(options.megabytes * 1e6)
-        small = measure("A tenth", size // 10, options)
-        large = measure("The tree", size, options)
-        measure("Large tool results", size, options, result_bytes=options.result_bytes * 16)
-        measure("One large file", size * 7 // 10, options, one_file=True)
-    print(f"\nTen times the data took {large / small:.1f} times as long.")
+        for megabytes in (math.inf, *options.parts) if options.corpus else ():
+            on_corpus(megabytes, options)
+        if options.generated:
+            on_generated_tree(options)
 
 
 if __name__ == "__main__":

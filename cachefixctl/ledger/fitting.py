@@ -1,5 +1,6 @@
 """A report as lines of text that fit the terminal, or 80 columns in a pipe."""
 
+import re
 import sys
 import unicodedata
 from pathlib import Path
@@ -73,4 +74,5 @@ def _shortened(text: str, size: int, keep_end: bool) -> str:
         text = text[1:] if keep_end else text[:-1]
     if not keep_end:
         return f"{text}…"
-    return f"…{text[text.find('/') :] if '/' in text else text}"
+    separator = re.search(r"[/\\]", text)
+    return f"…{text[separator.start() if separator else 0 :]}"

@@ -49,21 +49,19 @@ def _project_folder(cwd: str, name: str) -> str:
 def in_project(threads: Iterable[Thread], wanted: str) -> list[Thread]:
     """`wanted` is an absolute path, a project folder's name, or failing that part of its path."""
     threads = list(threads)
-    keys = {project_key(thread) for thread in threads}
+    folders = {thread.folder for thread in threads if thread.folder}
+    names = {thread.project for thread in threads if not thread.folder}
     if os.path.isabs(wanted):
-        chosen = {key for key in keys if _is_within(key, wanted)}
+        below = _composed(os.path.join(wanted, ""))
+        chosen = {folder for folder in folders if _composed(f"{folder}/").startswith(below)}
+        chosen |= names & {client_name(wanted)}
     else:
         text = _folded(wanted)
-        chosen = {key for key in keys if _folded(key).endswith(f"/{text}")} or {
-            key for key in keys if (text if "/" in key else client_name(text)) in _folded(key)
-        }
+        chosen = {folder for folder in folders if _folded(folder).endswith(f"/{text}")}
+        if not chosen:
+            chosen = {folder for folder in folders if text in _folded(folder)}
+            chosen |= {name for name in names if client_name(text) in name.lower()}
     return [thread for thread in threads if project_key(thread) in chosen or thread.project == wanted]
-
-
-def _is_within(key: str, folder: str) -> bool:
-    if "/" not in key:
-        return key == client_name(folder)
-    return _composed(f"{key}/").startswith(_composed(os.path.join(folder, "")))
 
 
 def _composed(text: str) -> str:
@@ -72,4 +70,4 @@ def _composed(text: str) -> str:
 
 
 def _folded(text: str) -> str:
-    return _composed(text).casefold().rstrip("/")
+    return _composed(text).casefold().replace("\\", "/").rstrip("/")

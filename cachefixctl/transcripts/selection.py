@@ -145,11 +145,12 @@ def ratio(part: float | None, whole: float | None) -> float | None:
 def _matching(threads: list[Thread], filters: Filters) -> Iterator[Thread]:
     start = -math.inf if filters.since is None else filters.since
     end = math.inf if filters.until is None else filters.until
-    session = (filters.session or "").lower()
+    if filters.session:
+        prefix = filters.session.lower()
+        threads = [thread for thread in threads if thread.session.lower().startswith(prefix)]
+        threads = [thread for thread in threads if thread.session == filters.session] or threads
     for thread in in_project(threads, filters.project) if filters.project else threads:
         if (thread.agent and not filters.subagents) or filters.billing not in (None, thread.billing):
-            continue
-        if not thread.session.lower().startswith(session):
             continue
         part = thread if filters.since is None and filters.until is None else thread.between(start, end)
         if part.buckets:

@@ -37,11 +37,11 @@ def test_real_transcripts_give_their_known_totals(ledger):
     }
 
 
-def test_a_generated_tree_gives_its_true_totals_and_breaks(ledger, folder):
+def test_a_generated_tree_gives_its_true_totals_and_misses(ledger, folder):
     truth = generate(folder, 14_000_000, result_bytes=40)
-    assert min(truth.features.values()) > 0 and "resume copy" in truth.features and len(truth.breaks) == 6
+    assert min(truth.features.values()) > 0 and "resume copy" in truth.features and len(truth.misses) == 6
     assert ledger.totals() == truth.totals
-    assert {row["class"]: row["breaks"] for row in ledger.json("breaks")["classes"]} == truth.breaks
+    assert {row["class"]: row["breaks"] for row in ledger.json("breaks")["classes"]} == truth.misses
 
 
 def test_reading_calls_leaves_no_index(folder):

@@ -1,4 +1,4 @@
-"""Seeded trees of transcripts whose true totals and breaks are known."""
+"""Seeded trees of transcripts whose true totals and misses are known."""
 
 import random
 import uuid
@@ -18,7 +18,7 @@ DAYS = 30
 @dataclass
 class Truth:
     totals: Counter = field(default_factory=Counter)
-    breaks: Counter = field(default_factory=Counter)
+    misses: Counter = field(default_factory=Counter)
     features: Counter = field(default_factory=Counter)
     size: int = 0
 
@@ -96,7 +96,7 @@ class Session:
             added = 60_000
         read, context, written = self.cached or SHARED_PREFIX, self.cached + added, []
         if self.cached > 400_000 or (self.cached > 120_000 and self.random.random() < 0.03):
-            read, context, written = self.plant_break(context)
+            read, context, written = self.plant_miss(context)
         counts = {"input": self.random.randint(1, 9), "output": self.random.randint(20, 1200)}
         reply = self.call(self.model, read=read, write=context - read, ttl=self.ttl, **counts)
         self.cached = context
@@ -107,10 +107,10 @@ class Session:
         if tree.happens("subagent", 0.015):
             self.subagent()
 
-    def plant_break(self, context):
+    def plant_miss(self, context):
         kind = self.random.choice(["ttl", "ttl", "ttl", "compact", "resume", "prune", "cold", "partial"])
         kind = "compact" if self.cached > 400_000 else kind
-        self.tree.truth.breaks[kind] += 1
+        self.tree.truth.misses[kind] += 1
         written = []
         if kind == "ttl":
             self.now += self.lifetime * (1 + self.random.lognormvariate(0.3, 1))

@@ -20,7 +20,7 @@ RANKINGS: dict[str, Callable[[Row], float]] = {
     "misses": lambda row: row["rebuilds_usd"] or 0,
 }
 FIGURE_KEYS = tuple(Bill().figures())
-MISSED_USD = Column("rebuilds_usd", "Misses", dollars)
+MISSED_USD = Column("rebuilds_usd", "On misses", dollars)
 SPENDING = (*COUNTERS, MISSED_USD, USD)
 
 
@@ -92,4 +92,4 @@ class ModelColumn(Column):
     """Shows a model by its short name, such as `opus-4-7`."""
 
     def cell(self, row: Row) -> str:
-        return words(model_name(row["model"])) if "model" in row else ""
+        return words(model_name(row["model"]).removesuffix("-0")) if "model" in row else ""

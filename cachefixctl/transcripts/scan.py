@@ -16,7 +16,6 @@ from cachefixctl.transcripts.calls import (
     MAIN,
     SYNTHETIC,
     UNNAMED_AGENT,
-    Counters,
     Tokens,
     TranscriptCall,
 )
@@ -132,6 +131,7 @@ class _Scanner:
     def take_lines(self, block: bytes) -> int:
         """Returns the length of the whole lines that the block begins with."""
         view, find, decode, take = memoryview(block), block.find, rows.decode, self.take
+        reply, agent = self._reply, self.agent
         start = 0
         while end := find(b"\n", start) + 1:
             if end - start < LONG_LINE_BYTES or not _is_tool_result(block, start, end):
@@ -140,7 +140,11 @@ class _Scanner:
                 except rows.DECODE_ERRORS:
                     self.salvage(block[start:end])
                 else:
-                    take(row)
+                    # Most rows are of two kinds, for which a call of `take` would cost more than the work.
+                    if row.type == "assistant" and not row.is_sidechain:
+                        reply(row, row, agent)
+                    elif row.type != "user" or row.is_compact_summary:
+                        take(row)
             start = end
         return start
 
@@ -175,9 +179,9 @@ class _Scanner:
         if kind in BIT:
             self._note(agent, BIT[kind])
         if not self.calls and kind not in NEVER_SENT:
-            self.chunk.attached_tokens += len(str(attachment)) // CHARACTERS_PER_TOKEN
+            self.chunk.attached_tokens += _characters(attachment) // CHARACTERS_PER_TOKEN
         if kind == "skill_listing":
-            size = len(str(attachment.get("content"))) // CHARACTERS_PER_TOKEN
+            size = _characters(attachment.get("content")) // CHARACTERS_PER_TOKEN
             self.chunk.skill_tokens = max(self.chunk.skill_tokens, size)
 
     def _reply(self, row: Row, outer: Row, agent: str) -> None:
@@ -225,14 +229,28 @@ class _Scanner:
         usage = parse_usage(wire, message.stop_reason, message.stop_details, triggers)
         extras: tuple[Tokens, ...] = ()
         if usage.extras:
-            extras = tuple(Tokens(*_counters(extra, own or model)) for own, extra in usage.extras)
+            extras = tuple(_tokens(extra, own or model) for own, extra in usage.extras)
         reason = message.diagnostics.cache_miss_reason if message.diagnostics else None
         session = outer.request_session_id or outer.session_id or self.session
+        first_read = usage.cache_read
+        cached = first_read + usage.cache_write
+        context = cached + usage.input
+        if context and usage.last_prompt:  # several passes; a free refusal keeps its context of zero
+            context, first_read, cached = usage.prompt, usage.first_read, usage.cached
         return TranscriptCall(
-            *_counters(usage, model),
+            model,
+            usage.speed,
+            usage.inference_geo,
+            context,
+            usage.input,
+            usage.output,
+            usage.cache_read,
+            usage.cache_write,
+            usage.cache_write_1h,
+            usage.web_searches,
             extras,
-            usage.first_read,
-            usage.cached,
+            first_read,
+            cached,
             message.id or row.request_id or f"{at} {usage.prompt} {wire.output_tokens}",
             row.request_id or "",
             at,
@@ -249,12 +267,26 @@ class _Scanner:
         )
 
 
-def _counters(usage: Usage, model: str) -> Counters:
-    return (
+def _characters(value: object) -> int:
+    """The length of all the text in a decoded JSON value."""
+    count, waiting = 0, [value]
+    while waiting:
+        item = waiting.pop()
+        if type(item) is str:
+            count += len(item)
+        elif type(item) is dict:
+            waiting += item.values()
+        elif type(item) is list:
+            waiting += item
+    return count
+
+
+def _tokens(usage: Usage, model: str) -> Tokens:
+    return Tokens(
         model,
         usage.speed,
         usage.inference_geo,
-        usage.context and usage.prompt,  # a free refusal neither reads the cache nor misses it
+        usage.prompt,
         usage.input,
         usage.output,
         usage.cache_read,

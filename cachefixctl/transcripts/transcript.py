@@ -1,6 +1,7 @@
 """A scanned transcript in the compact form that the index keeps, and that passes between processes."""
 
 import sys
+import threading
 from array import array
 from collections.abc import Sequence
 from zlib import crc32
@@ -16,14 +17,24 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-_COMPRESSION: dict[int, int] = {
-    zstd.CompressionParameter.compression_level: 1,
-    zstd.CompressionParameter.checksum_flag: 1,
-}
 _decode_body = msgspec.msgpack.Decoder(tuple[list[TranscriptCall], dict[str, int]]).decode
 
 # What decoding stored data raises if it is damaged.
 UNPACK_ERRORS = (msgspec.DecodeError, zstd.ZstdError)
+
+
+class _Compressor(threading.local):
+    """Making a compressor takes longer than using it on a small chunk, and threads cannot share one."""
+
+    def __init__(self) -> None:
+        parameter = zstd.CompressionParameter
+        self._own = zstd.ZstdCompressor(options={parameter.compression_level: 1, parameter.checksum_flag: 1})
+
+    def compress(self, data: bytes) -> bytes:
+        return self._own.compress(data, zstd.ZstdCompressor.FLUSH_FRAME)
+
+
+_COMPRESSOR = _Compressor()
 
 
 class PackedChunk(Struct, array_like=True, gc=False):
@@ -50,7 +61,7 @@ class PackedChunk(Struct, array_like=True, gc=False):
             chunk.skill_tokens,
             max([call.at for call in chunk.calls], default=0.0),
             array("I", [crc32(call.message_id.encode()) for call in chunk.calls]).tobytes(),
-            zstd.compress(body, options=_COMPRESSION),
+            _COMPRESSOR.compress(body),
             chunk.cwd,
         )
 
@@ -59,7 +70,7 @@ class PackedChunk(Struct, array_like=True, gc=False):
 
     def unpack(self) -> tuple[list[TranscriptCall], dict[str, int]]:
         """The chunk's `calls` and `pending`."""
-        return _decode_body(zstd.decompress(self.body))
+        return _decode_body(zstd.ZstdDecompressor().decompress(self.body))
 
 
 class Transcript(Struct, array_like=True, gc=False):

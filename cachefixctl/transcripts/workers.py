@@ -14,8 +14,10 @@ if TYPE_CHECKING:
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-# Past this the one process that writes the index cannot keep up, and more would only take memory.
+# One process writes the index, and cannot keep up with more workers than this.
 MAX_WORKERS = 8
+# A batch takes under 10 ms, and starting the processes takes about 50.
+BATCHES_PER_WORKER = 8
 
 
 class Workers:
@@ -51,7 +53,7 @@ class Workers:
                 filled = 0
             batches[-1].append(job)
             filled += size
-        count = min(_cores(), MAX_WORKERS, len(batches) // 2)
+        count = min(_cores(), MAX_WORKERS, len(batches) // BATCHES_PER_WORKER)
         arguments = ([function] * len(batches), batches)
         if count > 1:
             self._pool = self._pool or _start(count)

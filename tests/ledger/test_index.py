@@ -215,7 +215,7 @@ def test_an_interrupted_run_is_carried_on(ledger, folder, send, number):
 def test_a_killed_worker_is_reported_plainly(monkeypatch):
     monkeypatch.setattr(workers, "_cores", lambda: 2)
     with pytest.raises(UserError, match="was killed"), workers.Workers() as pool:
-        list(pool.map(os._exit, [(1, 1)] * 4, batch_size=1))
+        list(pool.map(os._exit, [(1, 1)] * 2 * workers.BATCHES_PER_WORKER, batch_size=1))
 
 
 def test_a_terminal_gets_a_progress_bar_and_a_pipe_does_not(folder):

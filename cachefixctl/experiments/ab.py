@@ -180,7 +180,7 @@ class Experiment:
 
 def _cost(bill: Bill) -> float | None:
     """A partial sum would favour the arm that used the unpriced model."""
-    return None if bill.unpriced_tokens else rounded(bill.usd)
+    return None if bill.unpriced_tokens else rounded(bill.dollars)
 
 
 def _outcome(run: Run) -> str:

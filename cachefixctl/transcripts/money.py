@@ -37,10 +37,6 @@ class Bill(Spend, gc=False):
     missed_tokens: int = 0
     missed_dollars: float = 0
 
-    @property
-    def usd(self) -> float | None:
-        return self.dollars
-
     def add_miss(self, transition: Transition, rates: Rates | None) -> None:
         """Count as a miss some of the tokens that `charge` has already counted."""
         self.misses += 1

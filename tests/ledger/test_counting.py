@@ -202,3 +202,28 @@ def test_skipped_lines_are_counted_and_shown(ledger, folder, monkeypatch):
     assert "Skipped 6 damaged or unfinished lines" in ledger.text()
     assert "Skipped 6" in ledger.run("daily", "--csv").stderr
     assert ledger.totals()["calls"] == 1
+
+
+def tool_result(text):
+    """In the client's own key order, by which the scanner recognises one without parsing it."""
+    message = {"role": "user", "content": [{"type": "tool_result", "content": text}]}
+    return encode(
+        [{"type": "user", "message": message, "toolUseResult": text, "sourceToolAssistantUUID": "u1"}]
+    )
+
+
+def test_a_call_on_the_same_line_as_a_long_tool_result_is_found(folder):
+    result = tool_result("x" * 2000)
+    lines = [
+        result[:cut] + encode([assistant(cut, output=1)]) for cut in range(len(result) - 700, len(result))
+    ]
+    lines.append(encode([assistant("first", output=1)]).rstrip() + result)
+    write(folder, "s", result + b"".join(lines))
+    assert outputs(folder) == [1] * len(lines)
+
+
+def test_a_summary_that_quotes_a_tool_result_still_marks_a_compaction(ledger, folder):
+    quoted = tool_result("x" * 2000).decode()
+    summary = {"type": "user", "message": {"role": "user", "content": quoted}, "isCompactSummary": True}
+    write(folder, "s", [assistant("a", write=100_000), summary, assistant("b", 9, write=90_000)])
+    assert [row["class"] for row in ledger.json("breaks")["breaks"]] == ["compact"]

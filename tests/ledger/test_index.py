@@ -95,7 +95,7 @@ def test_a_moved_project_is_not_counted_twice(ledger, folder):
     assert ledger.totals()["output"] == 3
 
 
-def test_a_new_edition_redoes_the_summaries_of_deleted_files(ledger, folder, monkeypatch):
+def test_a_new_summary_version_redoes_the_summaries_of_deleted_files(ledger, folder, monkeypatch):
     write(folder, "s", replies(1, 2))
     ledger.totals()
     shutil.rmtree(folder)
@@ -103,6 +103,19 @@ def test_a_new_edition_redoes_the_summaries_of_deleted_files(ledger, folder, mon
         connection.execute("UPDATE summaries SET threads = x'00'")
     monkeypatch.setattr(store, "SUMMARY_VERSION", store.SUMMARY_VERSION + 1)
     assert ledger.totals()["output"] == 3
+
+
+def test_a_format_1_index_keeps_deleted_calls_and_learns_folders_from_the_rest(ledger, folder):
+    deleted = write(folder, "s", [assistant("a", output=1, fields={"cwd": "/work/old"})], project="-work-old")
+    write(folder, "t", [assistant("b", output=2, fields={"cwd": "/work/shop"})])
+    ledger.totals()
+    run_sql("ALTER TABLE parts DROP COLUMN cwd; UPDATE summaries SET edition = 1; PRAGMA user_version = 1")(
+        index.location(folder)
+    )
+    deleted.unlink()
+    found = ledger.json("projects")["projects"]
+    assert [(row["folder"], row["output"]) for row in found] == [("/work/shop", 2), (None, 1)]
+    assert ledger.totals("--project", "/work/old")["output"] == 1
 
 
 def test_config_folders_are_kept_apart(ledger, folder, home):

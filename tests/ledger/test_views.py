@@ -7,10 +7,11 @@ import sys
 import time
 
 import pytest
+from rich.cells import cell_len
 
 from cachefixctl.commands.ledger import GROUPED_VIEWS, VIEWS
 from cachefixd.base import paths
-from tests.ledger.rows import START, aside, assistant, attachment, user, write
+from tests.ledger.rows import MODEL, START, aside, assistant, attachment, user, write
 from tests.ledger.trees import generate
 
 EVERY_VIEW = [
@@ -18,7 +19,7 @@ EVERY_VIEW = [
     *([view] for view in VIEWS[:-1] if view != "session"),
     ["before-after", "--split", "2026-11-10", "--daily"],
 ]
-HOUR = 3600
+HOUR, DAY = 3600, 86400
 
 
 def table(text):
@@ -51,7 +52,9 @@ def test_the_views_agree(ledger, folder, filters):
         assert "\x1b" not in ledger.text(*view, *filters, "--all")
 
 
-@pytest.mark.parametrize("view", [*EVERY_VIEW, ["sessions", "--prompts"]], ids=str)
+@pytest.mark.parametrize(
+    "view", [*EVERY_VIEW, ["session"], ["sessions", "--prompts"], ["blocks", "--breakdown"]], ids=str
+)
 def test_a_csv_without_rows_has_the_same_header(ledger, folder, view):
     write(folder, "s", [assistant(hour, hour * HOUR, write=50_000) for hour in range(2)])
     full, empty = (ledger.text(*view, "--csv", "--project", name).splitlines() for name in ("shop", "other"))
@@ -159,7 +162,7 @@ def test_an_unknown_model_is_unpriced_until_it_is_given_a_price(ledger, folder):
     assert ledger.json()["totals"]["usd"] == 3
 
 
-@pytest.mark.parametrize("view", EVERY_VIEW)
+@pytest.mark.parametrize("view", [*EVERY_VIEW, ["session"]])
 def test_text_from_transcripts_stays_text(ledger, folder, view):
     fields = {"sessionId": "@\x1b[2J", "version": "+\x1b]0;x\x07", "entrypoint": "\t=1"}
     calls = [assistant(at, at, model="=cmd|\x1b[31m", write=90_000, fields=fields) for at in (0, 9)]
@@ -169,7 +172,7 @@ def test_text_from_transcripts_stays_text(ledger, folder, view):
     assert cells and all(cell.isprintable() and not cell.startswith(("=", "+", "@")) for cell in cells)
 
 
-@pytest.mark.parametrize("view", EVERY_VIEW)
+@pytest.mark.parametrize("view", [*EVERY_VIEW, ["session"]])
 def test_with_nothing_to_show_it_says_what_to_do(ledger, folder, view):
     assert "set CLAUDE_CONFIG_DIR" in ledger.text(*view)
     assert ledger.totals(*view)["calls"] == 0
@@ -197,3 +200,84 @@ def test_with_nothing_to_show_it_says_what_to_do(ledger, folder, view):
 def test_a_bad_option_is_explained(ledger, arguments, complaint):
     result = ledger.run(*arguments.split())
     assert result.exit_code == 2 and complaint in result.stderr
+
+
+def test_weeks_begin_on_monday(ledger, folder):
+    write(folder, "s", [assistant(day, day * DAY) for day in (-1, 0, 6, 7)])
+    found = ledger.json("weekly", "--timezone", "UTC")["weekly"]
+    assert [(row["week"], row["calls"]) for row in found] == [
+        ("2026-10-26", 1),
+        ("2026-11-02", 2),
+        ("2026-11-09", 1),
+    ]
+
+
+def test_the_period_can_be_an_age_or_a_time_of_day(ledger, folder):
+    now = time.time() - START
+    write(folder, "s", [assistant(days, now - days * DAY, output=days) for days in (8, 6, 1)])
+    assert ledger.totals("--since", "7d")["output"] == 7
+    assert ledger.totals("--since", "1w", "--until", "2d")["output"] == 6
+    write(folder, "t", [assistant("a", 0, input=1), assistant("b", HOUR, input=2)])
+    assert ledger.totals("--since", "2026-11-02T10:30", "--timezone", "Europe/Paris")["input"] == 2
+
+
+def test_the_screen_lists_the_costliest_sessions_and_json_keeps_the_order_of_time(ledger, folder):
+    for number in range(40):
+        write(folder, f"s{number:02}", [assistant(number, number, output=1000 * (40 - number))])
+    write(folder, "busy", [assistant(f"b{call}", 50) for call in range(3)])
+
+    def order(*arguments):
+        return [row["session"] for row in ledger.json("sessions", *arguments)["sessions"]]
+
+    assert [line[:3] for line in ledger.text("sessions").splitlines()[2:4]] == ["s00", "s01"]
+    assert "s39" in ledger.text("sessions", "--sort", "time") and "s39" not in ledger.text("sessions")
+    assert (order()[-1], order("--sort", "calls")[0]) == ("busy", "busy")
+
+
+@pytest.mark.parametrize("view", GROUPED_VIEWS)
+def test_a_breakdown_divides_each_row_by_model(ledger, folder, view):
+    write(
+        folder, "s", [assistant("a", output=1000), assistant("b", 5, model="claude-haiku-4-5", output=9000)]
+    )
+    rows = table(ledger.text(view, "--breakdown", "--csv"))
+    assert [(row["model"], row["usd"]) for row in rows] == [("claude-haiku-4-5", "0.045"), (MODEL, "0.025")]
+    assert "haiku-4-5" in ledger.text(view, "--breakdown")
+    assert ledger.json(view, "--breakdown")[view] == ledger.json(view)[view]
+
+
+def test_one_session_in_detail(ledger, folder):
+    write(folder, "abc1", [assistant("a", write=100_000), assistant("b", 400, write=100_000)])
+    write(folder, "abc1/subagents/agent-a1", [aside(assistant("c", 9, output=1000))])
+    write(folder, "abd2", [assistant("d", 999)])
+    found = ledger.json("session", "ABC")
+    assert [(row["thread"], row["usd"]) for row in found["threads"]] == [("main", 1.25), ("a1", 0.025)]
+    assert [row["class"] for row in found["breaks"]] == ["ttl"]
+    assert ledger.json("session")["session"]["session"] == "abd2"
+    assert "Give more of the id" in ledger.run("session", "ab").stderr
+    assert ledger.run("session", "zz").exit_code == 1
+
+
+def test_every_view_fits_80_columns(ledger, folder):
+    generate(folder, 2_000_000, result_bytes=40)
+    fields = {"cwd": "/work/" + "商店-long-name/" * 9}
+    calls = [
+        assistant(
+            at,
+            at,
+            model="claude-opus-4-7-20260101",
+            write=900_000,
+            output=10**9,
+            reason="messages_changed",
+            fields=fields,
+        )
+        for at in (0, 9, 90_000)
+    ]
+    write(folder, "f" * 36, [user("word " * 40), *calls, assistant("x", 90_001, model="gateway/" * 6)])
+    further = [
+        ["session", "fff"],
+        ["sessions", "--prompts"],
+        *([view, "--breakdown"] for view in GROUPED_VIEWS),
+    ]
+    for view in (*EVERY_VIEW, *further):
+        for line in ledger.text(*view, "--all").splitlines():
+            assert cell_len(line) <= 80 or " " not in line, view

@@ -1,7 +1,7 @@
 """Least squares for the rises of a rounded gauge.
 
 Each rise has two kinds of error. Rounding is shared with its neighbours, since one reading ends a rise
-and begins the next. Drift, which is whatever else moved the gauge, is its own. Their ratio is unknown,
+and begins the next. Noise, which is whatever else moved the gauge, is its own. Their ratio is unknown,
 so the likeliest one is taken (generalised least squares, with restricted maximum likelihood).
 """
 
@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from cachefixctl.spending.student import t_95
 
-# Variance of drift, over that of rounding.
-_DRIFT_RATIOS = (0.02, 0.1, 0.5, 2.0, 10.0, 100.0)
+# Variance of noise, over that of rounding.
+_NOISE_RATIOS = (0.02, 0.1, 0.5, 2.0, 10.0, 100.0)
 # Causes that always rise together get huge margins, not a division by zero.
 _RIDGE = 1e-10
 
@@ -29,11 +29,11 @@ class Fit(NamedTuple):
 
 def fit(runs: Sequence[Run], step: float) -> Fit:
     """`step` is what the gauge rounds to. Needs more rows than causes, and no cause that is always zero."""
-    return min((_fit(runs, step, ratio) for ratio in _DRIFT_RATIOS), key=lambda candidate: candidate.deviance)
+    return min((_fit(runs, step, ratio) for ratio in _NOISE_RATIOS), key=lambda candidate: candidate.deviance)
 
 
-def _fit(runs: Sequence[Run], step: float, drift: float) -> Fit:
-    rows, log_determinant = _whitened(runs, drift)
+def _fit(runs: Sequence[Run], step: float, noise: float) -> Fit:
+    rows, log_determinant = _whitened(runs, noise)
     *causes, rises = zip(*rows, strict=True)
     gram = [[_dot(one, other) * (1 + _RIDGE * (one is other)) for other in causes] for one in causes]
     inverse, log_information = _inverse(gram)
@@ -49,14 +49,14 @@ def _fit(runs: Sequence[Run], step: float, drift: float) -> Fit:
     )
 
 
-def _whitened(runs: Sequence[Run], drift: float) -> tuple[list[Sequence[float]], float]:
+def _whitened(runs: Sequence[Run], noise: float) -> tuple[list[Sequence[float]], float]:
     """Rows with independent errors, by the Cholesky factor of their tridiagonal covariance."""
     rows: list[Sequence[float]] = []
     log_determinant = 0.0
     for run in runs:
         shared, previous = 0.0, run[0]
         for row in run:
-            scale = math.sqrt(2 + drift - shared**2)
+            scale = math.sqrt(2 + noise - shared**2)
             previous = [(now + shared * before) / scale for now, before in zip(row, previous, strict=True)]
             rows.append(previous)
             shared = 1 / scale

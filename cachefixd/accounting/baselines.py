@@ -57,8 +57,10 @@ class Baselines:
     def find(self, plan: Plan) -> Baseline | None:
         previous, (turn, seen) = plan.previous, self._continued(plan)
         if previous and previous.depth >= turn:
-            own = seen if seen and seen.request.id == previous.id else None
-            return Baseline(previous, previous.cached, previous.cached_at, own, matched=True)
+            if not seen or seen.request.id != previous.id:
+                return Baseline(previous, previous.cached, previous.cached_at, None, matched=True)
+            # The journal's figures lag if this request arrived before the last reply was read to its end.
+            return Baseline(previous, seen.cached, max(previous.cached_at, seen.started), seen, matched=True)
         if seen is None:
             return None
         cached_at = max(seen.started, self._pinged.get(seen.request.conversation) or 0)

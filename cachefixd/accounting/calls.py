@@ -59,7 +59,7 @@ def _clipped(text: str | None) -> str | None:
 
 
 def calls_since(state_dir: Path, since: float) -> Iterator[CallRecord]:
-    """Calls that started at `since` or later, oldest first. Blocks; raises UserError for a bad file."""
+    """Calls that started at `since` or later, oldest first. Raises UserError for a bad file."""
     return _select(state_dir, "WHERE started >= ? ORDER BY started, id", since)
 
 

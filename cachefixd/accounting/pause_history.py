@@ -14,14 +14,14 @@ from cachefixd.api.prices import Rates
 from cachefixd.api.ttl import HOUR
 
 MEMORY_SECONDS = 14 * 24 * HOUR
-# A call is recorded when it ends, so some that started before the last look were not there yet.
+# A call is recorded when it ends, so some that started before the last read were not there yet.
 OVERLAP_SECONDS = 900
 REMEMBERED_PAUSES = 200
 HALF_LIFE_CALLS = 500
-# One long coffee break is no habit.
+# A single pause does not show a pattern.
 ENOUGH_PAUSES = 1.5
 
-_FADE = 0.5 ** (1 / HALF_LIFE_CALLS)
+_DECAY = 0.5 ** (1 / HALF_LIFE_CALLS)
 
 
 class PauseStats(NamedTuple):
@@ -33,9 +33,9 @@ class PauseStats(NamedTuple):
 
     def after(self, step: Step) -> "PauseStats":
         return PauseStats(
-            self.pauses * _FADE + (step.at_stake > 0),
-            self.at_stake * _FADE + step.at_stake,
-            self.written * _FADE + step.written,
+            self.pauses * _DECAY + (step.at_stake > 0),
+            self.at_stake * _DECAY + step.at_stake,
+            self.written * _DECAY + step.written,
         )
 
     def hour_pays(self, rates: Rates) -> bool:
@@ -46,24 +46,24 @@ class PauseHistory:
     def __init__(self, state_dir: Path, clock: Callable[[], float]) -> None:
         self._clock = clock
         # Each is replaced whole, so the event loop reads them without the lock.
-        self.balances: dict[Thread, PauseStats] = {"main": PauseStats(), "subagent": PauseStats()}
-        self.looked = 0.0
+        self.by_thread: dict[Thread, PauseStats] = {"main": PauseStats(), "subagent": PauseStats()}
+        self.read_at = 0.0
         self._state_dir = state_dir
         self._gaps = GapTracker()
-        self._returns: deque[tuple[float, float]] = deque(maxlen=REMEMBERED_PAUSES)  # when, after how long
+        self._ended_pauses: deque[tuple[float, float]] = deque(maxlen=REMEMBERED_PAUSES)  # end, length
         self._lock = threading.RLock()
 
     def catch_up(self) -> None:
-        """Blocks; raises UserError for a bad file."""
+        """Read the records that are new. It does blocking I/O, and raises UserError for a bad file."""
         with self._lock:
             now = self._clock()
-            since = max(min(self.looked, now) - OVERLAP_SECONDS, now - MEMORY_SECONDS)
+            since = max(min(self.read_at, now) - OVERLAP_SECONDS, now - MEMORY_SECONDS)
             for record in calls_since(self._state_dir, since):
                 if record.started <= now and (step := self._gaps.step(record)):
-                    self.balances[record.thread] = self.balances[record.thread].after(step)
+                    self.by_thread[record.thread] = self.by_thread[record.thread].after(step)
                     if record.thread == "main" and step.gap > SHORTEST_PAUSE:
-                        self._returns.append((record.started, step.gap))
-            self.looked = now
+                        self._ended_pauses.append((record.started, step.gap))
+            self.read_at = now
 
     def pauses(self) -> list[float]:
         """The lengths of the latest pauses of main conversations. Blocks, as `catch_up` does.
@@ -73,10 +73,10 @@ class PauseHistory:
         """
         with self._lock:
             self.catch_up()
-            deserted = [
+            abandoned = [
                 (entry.refreshed, NEVER)
-                for entry in self._gaps.entries.values()
-                if entry.started < entry.refreshed < self.looked - entry.lifetime
+                for _, entry in self._gaps.entries.items()
+                if entry.started < entry.refreshed < self.read_at - entry.lifetime
             ]
-            latest = sorted([*self._returns, *deserted])[-REMEMBERED_PAUSES:]
-            return [length for when, length in latest if when > self.looked - MEMORY_SECONDS]
+            latest = sorted([*self._ended_pauses, *abandoned])[-REMEMBERED_PAUSES:]
+            return [length for when, length in latest if when > self.read_at - MEMORY_SECONDS]

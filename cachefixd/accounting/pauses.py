@@ -6,16 +6,18 @@ from typing import NamedTuple
 
 from cachefixd.accounting.calls import CallRecord
 from cachefixd.api.call import Thread
+from cachefixd.api.misses import missed_tokens
 from cachefixd.api.prices import MILLION, Prices, Rates, token_counts
-from cachefixd.api.ttl import FIVE_MINUTES, HOUR
+from cachefixd.api.ttl import FIVE_MINUTES, HOUR, TTL_SECONDS, written_ttl
 from cachefixd.api.usage import Usage
+from cachefixd.base.lru import LruCache
 
 # Conversations that are followed at once; the one that has been quiet for longest is dropped.
 MAX_FOLLOWED = 2000
 
 
 class Step(NamedTuple):
-    """A call, as it would have gone under either lifetime. It does not depend on the one in force."""
+    """What a call would have read and written under each lifetime, whichever it really had."""
 
     gap: float  # since the conversation's previous call started; zero for its first
     at_stake: int  # tokens that a one-hour entry reads and a five-minute one writes again
@@ -24,8 +26,8 @@ class Step(NamedTuple):
 
 def hour_gain(rates: Rates, at_stake: float, written: float) -> float:
     """Dollars that the one-hour cache saves against the five-minute one. Negative for a loss."""
-    spared = at_stake * (rates.cache_write_5m - rates.cache_read)
-    return (spared - written * (rates.cache_write_1h - rates.cache_write_5m)) / MILLION
+    saved = at_stake * (rates.cache_write_5m - rates.cache_read)
+    return (saved - written * (rates.cache_write_1h - rates.cache_write_5m)) / MILLION
 
 
 @dataclass(slots=True)
@@ -42,12 +44,12 @@ class GapTracker:
     """Pairs each call with the one before it in the same conversation, on the same model."""
 
     def __init__(self) -> None:
-        self.entries: dict[tuple[str, Thread, str | None], Entry] = {}
+        self.entries = LruCache[tuple[str, Thread, str | None], Entry](MAX_FOLLOWED)
 
     def step(self, record: CallRecord) -> Step | None:
-        """None for errors, pings, side requests, and calls that were shown before."""
+        """None for errors, pings, side requests, and calls that were seen before."""
         usage = record.usage
-        if not usage or not record.conversation or record.thread == "auxiliary":
+        if not usage or not usage.context or not record.conversation or record.thread == "auxiliary":
             return None
         pinged = record.thread == "keep-alive"
         key = (record.conversation, "main" if pinged else record.thread, record.model)
@@ -56,17 +58,14 @@ class GapTracker:
             before.refreshed = max(before.refreshed, record.started)
         if pinged or (before and record.started <= before.started):
             return None
-        self.entries.pop(key, None)
-        self.entries[key] = Entry(record.started, usage.cached, _lifetime(usage, before), record.started)
-        if len(self.entries) > MAX_FOLLOWED:
-            del self.entries[next(iter(self.entries))]
+        self.entries.put(key, Entry(record.started, usage.cached, _lifetime(usage, before), record.started))
         return _step(before, record.started, usage) if before else Step(0, 0, usage.cache_write)
 
 
 def _lifetime(usage: Usage, before: Entry | None) -> int:
-    if before and not usage.cache_write:
-        return before.lifetime
-    return HOUR if usage.cache_write_1h >= usage.cache_write > 0 else FIVE_MINUTES
+    if ttl := written_ttl(usage.cache_write, usage.cache_write_1h):
+        return TTL_SECONDS[ttl]
+    return before.lifetime if before else FIVE_MINUTES
 
 
 def _step(before: Entry, started: float, usage: Usage) -> Step:
@@ -75,9 +74,10 @@ def _step(before: Entry, started: float, usage: Usage) -> Step:
         return Step(gap, 0, usage.cache_write)
     if started - before.refreshed <= before.lifetime:
         return Step(gap, usage.cache_read, usage.cache_write)
-    # A prompt that shrank was compacted or pruned, and would have missed anyway.
-    lost = max(before.tokens - usage.cache_read, 0) if usage.cached >= before.tokens else 0
-    return Step(gap, lost, usage.cache_write - lost)
+    if usage.cached < before.tokens:  # it was compacted or pruned, and would have missed anyway
+        return Step(gap, 0, usage.cache_write)
+    missed = min(missed_tokens(before.tokens, usage.prompt, usage.first_read), usage.cache_write)
+    return Step(gap, missed, usage.cache_write - missed)
 
 
 @dataclass(slots=True)
@@ -92,19 +92,19 @@ class Comparison:
     written_1h: int = 0
 
 
-def compare(records: Iterable["CallRecord"], prices: Prices) -> dict[Thread, Comparison]:
+def compare(records: Iterable[CallRecord], prices: Prices) -> dict[Thread, Comparison]:
     """For the main thread and for subagents. `records` come oldest first."""
     gaps = GapTracker()
-    sides: dict[Thread, Comparison] = {"main": Comparison(), "subagent": Comparison()}
+    by_thread: dict[Thread, Comparison] = {"main": Comparison(), "subagent": Comparison()}
     for record in records:
         step, usage = gaps.step(record), record.usage
         if step and usage and (rates := prices.rates_for(record.model, usage)):
-            side = sides[record.thread]
+            totals = by_thread[record.thread]
             *_, written_5m, written_1h = token_counts(usage)
-            side.calls += 1
-            side.pauses += step.at_stake > 0
-            side.dollars += rates.cost(usage)
-            side.gain += hour_gain(rates, step.at_stake, step.written)
-            side.written_5m += written_5m
-            side.written_1h += written_1h
-    return sides
+            totals.calls += 1
+            totals.pauses += step.at_stake > 0
+            totals.dollars += rates.cost(usage)
+            totals.gain += hour_gain(rates, step.at_stake, step.written)
+            totals.written_5m += written_5m
+            totals.written_1h += written_1h
+    return by_thread

@@ -45,7 +45,7 @@ class RecordWriter:
         return self._store.set_aside
 
     def append(self, record: CallRecord) -> None:
-        """Raises one of `sqlite.FAULTS`; the next call starts afresh."""
+        """Raises one of `sqlite.FAULTS`. The next call opens the file again."""
         row = (record.started, msgspec.json.encode(record).decode())
 
         def insert(db: sqlite3.Connection) -> None:

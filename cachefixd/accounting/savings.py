@@ -35,9 +35,9 @@ class Cut(NamedTuple):
 
 def token_rate(plan: Plan, usage: Usage) -> float:
     loaded = {note.tool for number in plan.touched for note in plan.state.turns[number].notes}
-    unread = sum(size for name, size in _deferred_sizes(plan).items() if name not in loaded)
+    not_loaded = sum(size for name, size in _deferred_sizes(plan).items() if name not in loaded)
     low, high = TOKENS_PER_BYTE
-    return min(max(usage.prompt / max(len(plan.body) - unread, 1), low), high)
+    return min(max(usage.prompt / max(len(plan.body) - not_loaded, 1), low), high)
 
 
 def cuts(plan: Plan, rate: float) -> Iterator[Cut]:
@@ -59,12 +59,12 @@ def cuts(plan: Plan, rate: float) -> Iterator[Cut]:
             loads = deferred.get(note.tool, 0) if note.type == "tool_addition" else 0
             yield Cut(number, note.extension, -(len(note.block.data) + loads) * rate)
         if record.repairs:
-            kept = _shapes_size(record.sent) - _shapes_size(record.latest)
+            kept = _messages_size(record.sent) - _messages_size(record.latest)
             yield from _shared(number, record.repairs, -kept * rate)
 
 
 def estimate(plan: Plan, changes: list[PrefixChange], rate: float, *, missed: float) -> Savings:
-    """`missed` is the share of the cached prefix that was written again. Dollars are left to `price`."""
+    """`missed` is the share of the cached prefix that was missed. Dollars are left to `price`."""
     prompt, previous, savings = plan.incoming.prompt, plan.previous, Savings(Saving)
     reached = previous.depth if previous and previous.cached else TOOLS - 1
     cached_bytes, smaller = prompt.size_from(TOOLS, max(reached, 0)), 0.0
@@ -75,18 +75,18 @@ def estimate(plan: Plan, changes: list[PrefixChange], rate: float, *, missed: fl
             savings[name].tokens_read += tokens
             smaller += tokens
 
-    rescues = [(change.slot, change.repaired_by) for change in changes if change.repaired_by]
-    # A marker that is added beside a repair only bridges that repair's notes.
-    rescues = rescues or [(0, activity.extension) for activity in plan.activities if activity.rescued]
-    if rescues and previous and previous.cached:
-        first = _first_rewritten(prompt, min(rescues)[0])
-        # After a miss, what was read may be all that direct would have read too.
+    repairs = [(change.slot, change.repaired_by) for change in changes if change.repaired_by]
+    # Beside a repair, an added marker only makes up for that repair's notes, so it gets no credit.
+    repairs = repairs or [(0, activity.extension) for activity in plan.activities if activity.rescued]
+    if repairs and previous and previous.cached:
+        first = _first_missed_slot(prompt, min(repairs)[0])
+        # After a miss, a repair is credited only if a direct request would have read even less.
         if not missed or first == TOOLS or (plan.released is not None and first < min(plan.released, 0)):
             share = max(1 - missed - _size_before(prompt, first) / cached_bytes, 0)
-            spared = (previous.cached + smaller / (1 - missed or 1)) * share
-            names = {name for _, name in rescues}  # any one change would have cost the miss, so they share it
+            saved_tokens = (previous.cached + smaller / (1 - missed or 1)) * share
+            names = {name for _, name in repairs}  # any one change would have cost the miss, so they share it
             for name in names:
-                savings[name].add(Saving(spared, -spared), 1 / len(names))
+                savings[name].add(Saving(saved_tokens, -saved_tokens), 1 / len(names))
     return savings
 
 
@@ -96,8 +96,8 @@ def price(savings: Savings, plan: Plan, rates: Rates) -> None:
         saving.dollars = (saving.tokens_written * write + saving.tokens_read * rates.cache_read) / MILLION
 
 
-def _first_rewritten(prompt: Prompt, changed: int) -> int:
-    """The cache is read only up to an entry, and the last marker does not look back far for one."""
+def _first_missed_slot(prompt: Prompt, changed: int) -> int:
+    """Where a direct request's miss would begin: at the last entry that a marker still reaches."""
     if changed == SYSTEM:
         # The change is taken to lie after an inner marker, as git status and the like do.
         return SYSTEM if prompt.tools.markers or len(prompt.system.markers) > 1 else TOOLS
@@ -118,5 +118,5 @@ def _shared(slot: int, extensions: tuple[str, ...], tokens: float) -> Iterator[C
     return (Cut(slot, name, tokens / len(extensions)) for name in extensions)
 
 
-def _shapes_size(summaries: Iterable[MessageSummary]) -> int:
+def _messages_size(summaries: Iterable[MessageSummary]) -> int:
     return sum(part.size for summary in summaries for part in summary.parts)

@@ -26,8 +26,6 @@ MAX_UNSTREAMED_BYTES = 16 << 20
 MAX_DECODED_BYTES = 64 << 20
 
 _PROOF = re.compile(rb'"(?:signature": ?"|id": ?"(?=\w*toolu_))([\w+/=-]+)"')
-# Events without one of these are not decoded. Inside a string the quotes would be escaped.
-_WANTED = re.compile(rb'"(?:usage|trigger)"')
 
 
 class ResponseUsage(msgspec.Struct, kw_only=True):
@@ -80,6 +78,11 @@ class _Event(_Message):
     message: _Message | None = None
     delta: _Message | None = None
     content_block: _Typed | None = None
+
+
+def _is_wanted(events: bytes | bytearray) -> bool:
+    """Only events with usage or a fallback are decoded. Inside a string, these quotes would be escaped."""
+    return events.find(b'"usage"') >= 0 or events.find(b'"trigger"') >= 0
 
 
 def _optional(raw: msgspec.Raw, kind: type[T]) -> T | None:
@@ -140,8 +143,8 @@ class UsageTap:
     def _scan(self, data: bytes) -> None:
         pending = self._pending
         self._reading.failed |= data.startswith(b"event: error") or b"\nevent: error" in data
-        # Nearly every chunk is whole events of text, in which a quote would be escaped.
-        if not pending and data.endswith(b"\n\n") and not _WANTED.search(data):
+        # Nearly every chunk is whole events of text.
+        if not pending and data.endswith(b"\n\n") and not _is_wanted(data):
             self._find_proof(data)
             return
         searched = max(len(pending) - 1, 0)
@@ -149,7 +152,7 @@ class UsageTap:
         end = pending.rfind(b"\n\n", searched)
         if end >= 0:
             self._find_proof(pending)
-            if _WANTED.search(pending, 0, end):
+            if _is_wanted(pending):
                 self._read_events(pending[:end])
             del pending[: end + 2]
         elif len(pending) > MAX_EVENT_BYTES:
@@ -161,7 +164,7 @@ class UsageTap:
 
     def _read_events(self, events: bytearray) -> None:
         for event in events.split(b"\n\n"):
-            if _WANTED.search(event):
+            if _is_wanted(event):
                 self._read(b"\n".join(line[5:] for line in event.split(b"\n") if line.startswith(b"data:")))
 
     def _read(self, document: bytes | bytearray) -> None:

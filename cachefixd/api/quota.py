@@ -51,7 +51,7 @@ class Quota(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True):
         return {name: window for name, window in both.items() if window}
 
     def alerts(self) -> list[Alert]:
-        """What there is to warn about, the gravest last."""
+        """What there is to warn about, the most serious last."""
         found = []
         for name, window in self.windows().items():
             used_up = self.status in REFUSED and not window.status and (window.utilization or 0) >= 1
@@ -64,7 +64,7 @@ class Quota(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True):
         return sorted(found, key=lambda alert: (alert.status in REFUSED, alert.threshold))
 
     def is_older_than(self, other: "Quota | None", now: float) -> bool:
-        """A long reply ends after later ones have. A reading from the future means a clock was set back."""
+        """Overlapping replies end out of order. A reading from the future means a clock was set back."""
         return other is not None and self.seen_at < other.seen_at <= now
 
 
@@ -83,7 +83,7 @@ def number(call: Call, suffix: str) -> float | None:
         value = float(text(call, suffix) or "")
     except ValueError:
         return None
-    return value if 0 <= value < 1e11 else None  # not NaN, nor a time that no calendar holds
+    return value if 0 <= value < 1e11 else None  # rules out NaN, and times too large for a date
 
 
 def account(call: Call) -> str | None:

@@ -45,7 +45,7 @@ class PostProcessor:
                 self._observing.add(partial(_dump, self._registry.extensions[activity.extension], activity))
         self.observe(call)
         for observer in self._registry.enabled(RequestObserver):
-            if not self._capturing.add(partial(_show, observer, exchange, call), exchange.size):
+            if not self._capturing.add(partial(_show_exchange, observer, exchange, call), exchange.size):
                 observer.counters["skipped_busy"] += 1
         for extension in self._registry.enabled(BackgroundExtension):
             with extension.guarded():
@@ -96,7 +96,7 @@ def _call(exchange: Exchange, reply: ResponseUsage) -> Call:
     )
 
 
-def _show(observer: RequestObserver[Any], exchange: Exchange, call: Call) -> None:
+def _show_exchange(observer: RequestObserver[Any], exchange: Exchange, call: Call) -> None:
     with observer.guarded():
         observer.on_exchange(exchange, call)
 

@@ -12,6 +12,7 @@ import msgspec
 
 from cachefixd.api.call import Call
 from cachefixd.api.quota import Quota, Window, percent, read_quota
+from cachefixd.api.ttl import written_ttl
 from cachefixd.api.usage import Usage
 from cachefixd.base.files import write_atomically
 from cachefixd.base.jsonl import timestamp
@@ -43,7 +44,7 @@ class CacheTelemetry(Observer[Options]):
         self._next_sweep = -math.inf
 
     def observe(self, call: Call) -> None:
-        now = time.time()
+        now = self.context.clock()
         if time.monotonic() >= self._next_sweep:
             self._next_sweep = time.monotonic() + SWEEP_SECONDS
             self._sweep(now - self.options.session_days * 86400)
@@ -120,20 +121,20 @@ def _session(call: Call, usage: Usage, previous: dict[str, Any], now: float) -> 
         return None
     cached = usage.cache_read + usage.cache_write
     cache = {
-        "ttl_tier": _tier(usage, previous["cache"].get("ttl_tier") if main_has_written else None),
+        "ttl_tier": _lifetime(usage, previous["cache"].get("ttl_tier") if main_has_written else None),
         "cache_creation": usage.cache_write,
         "cache_read": usage.cache_read,
         "ephemeral_1h": usage.cache_write_1h,
         "ephemeral_5m": usage.cache_write_5m,
         "hit_rate": f"{percent(usage.cache_read * 10 / cached) / 10:.1f}" if cached else "N/A",
     }
-    context = {"context_tokens": usage.last_prompt or usage.context} if call.thread == "main" else {}
+    context = {"context_tokens": usage.prompt} if call.thread == "main" else {}
     return {"cache": cache | started, **context, "timestamp": timestamp(now), "session_id": call.session_id}
 
 
-def _tier(usage: Usage, previous: object) -> object:
-    if usage.cache_write_1h or usage.cache_write_5m:
-        return "1h" if usage.cache_write_1h >= usage.cache_write_5m else "5m"
+def _lifetime(usage: Usage, previous: object) -> object:
+    if ttl := written_ttl(usage.cache_write, usage.cache_write_1h):
+        return ttl
     if usage.cache_read:
         return previous if previous in ("1h", "5m") else "1h"
-    return "5m" if usage.cache_write else "unknown"
+    return "unknown"

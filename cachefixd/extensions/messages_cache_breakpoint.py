@@ -1,9 +1,11 @@
+"""Marks the end of the context that Claude Code injects, so that new conversations can read it."""
+
 import re
-import time
 from pathlib import Path
 from typing import Any
 
 from cachefixd.base.jsonl import timestamp
+from cachefixd.base.lru import LruCache
 from cachefixd.edits.marker_editor import MarkerEditor
 from cachefixd.extension_api.base import DisabledByDefault, ExtensionContext
 from cachefixd.extension_api.kinds import MarkerRule
@@ -53,12 +55,14 @@ class MessagesCacheBreakpoint(MarkerRule[Options]):
 
     def __init__(self, options: Options, context: ExtensionContext) -> None:
         super().__init__(options, context)
-        self._classified: dict[int, tuple[object, str, list[str]]] = {}
+        # By the identity of the first turn's record, which each entry keeps alive.
+        self._classified = LruCache[int, tuple[object, str, list[str]]](REMEMBERED)
 
     def place(self, markers: MarkerEditor) -> None:
         role, kinds = self._classify(markers)
         if self.options.dump:
-            markers.activity.dumps.append((Path(self.options.dump).expanduser(), _head(markers, kinds)))
+            row = _dump_row(markers, kinds, self.context.clock())
+            markers.activity.dumps.append((Path(self.options.dump).expanduser(), row))
         if not self.options.inject:
             return
         placed, existing = markers.placed, len(markers.placed)
@@ -83,13 +87,11 @@ class MessagesCacheBreakpoint(MarkerRule[Options]):
 
     def _classify(self, markers: MarkerEditor) -> tuple[str, list[str]]:
         """The first message's role, and the kind of each block. It is the same on request after request."""
-        record, role, kinds = self._classified.get(id(markers.opening), (None, "", []))
+        record, role, kinds = self._classified.get(id(markers.opening)) or (None, "", [])
         if record is not markers.opening:
             role, texts = markers.first_message()
             kinds = [_kind(text) for text in texts]
-            if len(self._classified) >= REMEMBERED:
-                self._classified.clear()
-            self._classified[id(markers.opening)] = markers.opening, role, kinds
+            self._classified.put(id(markers.opening), (markers.opening, role, kinds))
         return role, kinds
 
 
@@ -99,7 +101,7 @@ def _kind(text: str) -> str:
     return "user"
 
 
-def _head(markers: MarkerEditor, kinds: list[str]) -> dict[str, Any]:
+def _dump_row(markers: MarkerEditor, kinds: list[str], now: float) -> dict[str, Any]:
     role, texts = markers.first_message()
     blocks = [
         {
@@ -110,4 +112,4 @@ def _head(markers: MarkerEditor, kinds: list[str]) -> dict[str, Any]:
         }
         for at, (kind, text) in enumerate(zip(kinds, texts, strict=True))
     ]
-    return {"ts": timestamp(time.time()), "role": role, "block_count": len(blocks), "blocks": blocks}
+    return {"ts": timestamp(now), "role": role, "block_count": len(blocks), "blocks": blocks}

@@ -1,3 +1,5 @@
+"""Counts the lifetimes that requests ask for, and changes them if the user wants that."""
+
 from contextlib import suppress
 from typing import Literal
 
@@ -13,8 +15,8 @@ from cachefixd.prompt.markers import ttl
 
 Mode = Literal["follow", "1h", "5m", "adaptive"]
 
-# How stale the habits may get before the records are read again.
-LOOK_SECONDS = 60
+# How often the call records are read for new pauses.
+REREAD_SECONDS = 60
 
 
 class Options(EnabledByDefault, kw_only=True, frozen=True):
@@ -44,28 +46,28 @@ class TtlManagement(MarkerRule[Options], Observer[Options]):
     )
 
     def __init__(self, options: Options, context: ExtensionContext) -> None:
-        # Here, because whatever reads the settings imports this file.
+        # Every command that reads the settings imports this file, and few need SQLite.
         from cachefixd.accounting.pause_history import PauseHistory
 
         super().__init__(options, context)
         self._pause_history = PauseHistory(context.state_dir, context.clock)
         self._in_overage: dict[Auth, bool] = {"subscription": True}  # until a response says otherwise
-        self._learn()
+        self._read_pauses()
 
     def place(self, markers: MarkerEditor) -> None:
         placed, counts = markers.placed, markers.activity.counts
-        tiers = {ttl(control) for control in placed.values()}
-        if not placed or not tiers <= TTL_SECONDS.keys():
+        lifetimes = {ttl(control) for control in placed.values()}
+        if not placed or not lifetimes <= TTL_SECONDS.keys():
             return
         thread = markers.caller.thread(markers.prompt)
         wanted = self._wanted(thread, markers.prompt.model)
-        if wanted == "1h" and "5m" in tiers:
+        if wanted == "1h" and "5m" in lifetimes:
             if self._client_insists(markers, thread):
                 counts["left_at_5m"] += 1
             else:
                 placed |= {place: control | {"ttl": "1h"} for place, control in placed.items()}
                 counts["raised_to_1h"] += 1
-        elif wanted == "5m" and "1h" in tiers:
+        elif wanted == "5m" and "1h" in lifetimes:
             for place, control in placed.items():
                 placed[place] = {key: value for key, value in control.items() if key != "ttl"}
             counts["lowered_to_5m"] += 1
@@ -74,7 +76,7 @@ class TtlManagement(MarkerRule[Options], Observer[Options]):
     def observe(self, call: Call) -> None:
         if quota := read_quota(call):
             self._in_overage[call.auth] = quota.overage_in_use or quota.status in REFUSED
-        self._learn()
+        self._read_pauses()
 
     def _wanted(self, thread: Thread, model: str) -> Mode:
         """Side requests keep their markers: they read the main thread's entry under either lifetime."""
@@ -82,10 +84,10 @@ class TtlManagement(MarkerRule[Options], Observer[Options]):
         if (mode := modes.get(thread, "follow")) != "adaptive":
             return mode
         rates = self.context.prices.rates(model)
-        return "1h" if rates and self._pause_history.balances[thread].hour_pays(rates) else "follow"
+        return "1h" if rates and self._pause_history.by_thread[thread].hour_pays(rates) else "follow"
 
     def _client_insists(self, markers: MarkerEditor, thread: Thread) -> bool:
-        """A subscriber's main thread asks for 1h whenever the plan covers it, so its 5m is meant."""
+        """A subscriber's main thread asks for 1h whenever the plan covers it, so it chose 5m on purpose."""
         auth = markers.caller.auth
         return (
             (auth == "subscription" and thread == "main")
@@ -93,10 +95,10 @@ class TtlManagement(MarkerRule[Options], Observer[Options]):
             or any(control.get("ttl") == "5m" for control in markers.placed.values())
         )
 
-    def _learn(self) -> None:
-        """Blocks."""
+    def _read_pauses(self) -> None:
+        """Does blocking I/O."""
         options = self.options
         adaptive = options.enabled and "adaptive" in (options.main, options.subagent)
-        if adaptive and abs(self.context.clock() - self._pause_history.looked) >= LOOK_SECONDS:
+        if adaptive and abs(self.context.clock() - self._pause_history.read_at) >= REREAD_SECONDS:
             with suppress(UserError):  # the recorder meets the same fault, and reports it
                 self._pause_history.catch_up()

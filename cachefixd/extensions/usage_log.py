@@ -5,7 +5,6 @@ Its main reader drops a row that has an unknown key or a value out of range, so 
 
 import os
 import re
-import time
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +37,7 @@ class UsageLog(Observer[Options]):
     def observe(self, call: Call) -> None:
         if not call.usage:
             return
-        row = {"v": 1, "ts": timestamp(time.time()), "sid": self._sid, **_required(call, call.usage)}
+        row = {"v": 1, "ts": timestamp(self.context.clock()), "sid": self._sid, **_required(call, call.usage)}
         for key in ("q5h", "q7d"):
             row[f"{key}_delta"] = round(row[key] - (self._previous or row)[key], 6)
         row |= {key: value for key, value in _optional(call).items() if value not in (None, "")}
@@ -53,7 +52,7 @@ def _required(call: Call, usage: Usage) -> dict[str, Any]:
     return {
         "model": _model(call.model),
         "speed": usage.speed if usage.speed in ("standard", "fast") else "",
-        "service_tier": _if_like("[a-z0-9_-]{0,32}", usage.service_tier),
+        "service_tier": _if_matches("[a-z0-9_-]{0,32}", usage.service_tier),
         "input_tokens": usage.input,
         "output_tokens": usage.output,
         "cache_creation_input_tokens": usage.cache_write,
@@ -65,9 +64,9 @@ def _required(call: Call, usage: Usage) -> dict[str, Any]:
         "q7d": min(quota.number(call, "7d-utilization") or 0, 2),
         "q5h_reset": int(quota.number(call, "5h-reset") or 0),
         "q7d_reset": int(quota.number(call, "7d-reset") or 0),
-        "qstatus": _if_like("[a-z_]{0,32}", quota.text(call, "status")),
-        "qoverage": _if_like("[a-z_]{0,32}", quota.text(call, "overage-status")),
-        "qclaim": _if_like("[a-z_]{0,16}", quota.text(call, "claim")),
+        "qstatus": _if_matches("[a-z_]{0,32}", quota.text(call, "status")),
+        "qoverage": _if_matches("[a-z_]{0,32}", quota.text(call, "overage-status")),
+        "qclaim": _if_matches("[a-z_]{0,16}", quota.text(call, "claim")),
         "qfallback_pct": min(quota.number(call, "fallback-percentage") or 0, 1),
         "cache_hit_rate": usage.cache_read / usage.context if usage.context else 0,
     }
@@ -79,10 +78,10 @@ def _optional(call: Call) -> dict[str, Any]:
         "requested_model": requested and _model(requested),
         "model_mismatch": (requested and model_name(requested) != model_name(call.model or "")) or None,
         "qoverage_util": quota.number(call, "overage-utilization"),
-        "qrepresentative_claim": _if_like("[a-z0-9_]{0,16}", quota.text(call, "representative-claim")),
+        "qrepresentative_claim": _if_matches("[a-z0-9_]{0,16}", quota.text(call, "representative-claim")),
         "org_id": quota.account(call),
-        "overage_disabled_reason": _if_like(".{0,64}", quota.text(call, "overage-disabled-reason")),
-        "request_id": _if_like(".{0,64}", call.response_headers.get("request-id")),
+        "overage_disabled_reason": _if_matches(".{0,64}", quota.text(call, "overage-disabled-reason")),
+        "request_id": _if_matches(".{0,64}", call.response_headers.get("request-id")),
     }
 
 
@@ -90,5 +89,5 @@ def _model(model: str | None) -> str:
     return re.sub(r"[^a-z0-9._-]", "-", (model or "unknown").lower().removesuffix("[1m]"))[-64:]
 
 
-def _if_like(pattern: str, text: str | None) -> str:
+def _if_matches(pattern: str, text: str | None) -> str:
     return text if text and re.fullmatch(pattern, text) else ""

@@ -27,8 +27,8 @@ class Recorder(CallRecorder):
         self.flush()
 
 
-def host():
-    return ExtensionContext(paths.state_dir(), paths.claude_dir(), Prices())
+def context(clock=time.time):
+    return ExtensionContext(paths.state_dir(), paths.claude_dir(), Prices(), clock=clock)
 
 
 def unified(five_hour=0.42, seven_day=0.1, *, status="allowed", reset=LATER, more=()):

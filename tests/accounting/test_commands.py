@@ -8,12 +8,22 @@ import pytest
 from cachefixctl.term.since import moment
 from cachefixd.api.usage import Usage
 from cachefixd.base import paths
-from tests.accounting.calls import DOLLARS, HAIKU, OPUS, WEIGHTS, Recorder, call, host, unified, working_day
+from tests.accounting.calls import (
+    DOLLARS,
+    HAIKU,
+    OPUS,
+    WEIGHTS,
+    Recorder,
+    call,
+    context,
+    unified,
+    working_day,
+)
 from tests.support.daemon import ctl, write_config
 
 
 def record(*calls):
-    with closing(Recorder(host())) as telemetry:
+    with closing(Recorder(context())) as telemetry:
         for each in calls:
             telemetry.record(each)
 

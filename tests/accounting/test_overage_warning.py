@@ -8,7 +8,7 @@ import pytest
 
 from cachefixd.base import paths
 from cachefixd.extensions.overage_warning import Options, OverageWarning
-from tests.accounting.calls import DOLLARS, LATER, Recorder, call, host, unified
+from tests.accounting.calls import DOLLARS, LATER, Recorder, call, context, unified
 
 
 @pytest.fixture(autouse=True)
@@ -18,8 +18,8 @@ def _log_warnings(caplog):
 
 def run(*calls, **options):
     """One life of the daemon."""
-    observer = OverageWarning(Options(enabled=True, **options), host())
-    with closing(Recorder(host())) as telemetry:
+    observer = OverageWarning(Options(enabled=True, **options), context())
+    with closing(Recorder(context())) as telemetry:
         for each in calls:
             telemetry.record(each)
             with observer.guarded():

@@ -13,14 +13,14 @@ from cachefixd.accounting.recorder import RecordWriter
 from cachefixd.api.usage import Usage
 from cachefixd.base import paths
 from cachefixd.base.errors import UserError
-from tests.accounting.calls import DOLLARS, HAIKU, USAGE, Recorder, call, host, unified
+from tests.accounting.calls import DOLLARS, HAIKU, USAGE, Recorder, call, context, unified
 
 ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture
 def telemetry():
-    with closing(Recorder(host())) as telemetry:
+    with closing(Recorder(context())) as telemetry:
         yield telemetry
 
 
@@ -52,7 +52,7 @@ def test_extras_are_charged_at_their_own_models_price(telemetry):
 def test_records_and_quota_survive_a_restart(telemetry):
     telemetry.record(call(unified(0.5), started=100, conversation="c", thread="subagent"))
     telemetry.close()
-    report = Recorder(host()).report()
+    report = Recorder(context()).report()
     assert (report.quota.five_hour.utilization, report.subscriber, report.totals.calls) == (0.5, True, 0)
     [record] = stored(100)
     assert (record.conversation, record.thread, record.usage) == ("c", "subagent", USAGE)
@@ -112,7 +112,7 @@ def test_a_damaged_file_is_set_aside(telemetry, intact):
     path.write_bytes(damaged)
     with pytest.raises(UserError, match="Move it away"):
         stored()
-    with closing(Recorder(host())) as restarted:
+    with closing(Recorder(context())) as restarted:
         restarted.record(call())
         report = restarted.report()
     assert (report.fault, report.set_aside) == (None, f"{path}.damaged-1")
@@ -152,7 +152,7 @@ def test_a_deleted_folder_is_made_again(telemetry):
 
 def recording(body):
     """A process that has a `telemetry`."""
-    program = f"from tests.accounting.calls import *\ntelemetry = Recorder(host())\n{body}"
+    program = f"from tests.accounting.calls import *\ntelemetry = Recorder(context())\n{body}"
     return subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, cwd=ROOT, text=True)
 
 

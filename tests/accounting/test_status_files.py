@@ -9,14 +9,14 @@ import pytest
 from cachefixd.api.usage import Usage
 from cachefixd.base import paths
 from cachefixd.extensions.cache_telemetry import CacheTelemetry, Options
-from tests.accounting.calls import LATER, call, host, unified
+from tests.accounting.calls import LATER, call, context, unified
 
 TIMESTAMP = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z"
 FRIDAY = 1_798_761_600  # 2027-01-01, at midnight
 
 
-def observe(*calls, **options):
-    observer = CacheTelemetry(Options(**options), host())
+def observe(*calls, clock=time.time, **options):
+    observer = CacheTelemetry(Options(**options), context(clock))
     for each in calls:
         observer.observe(each)
 
@@ -29,10 +29,9 @@ def load(name="sessions/s1"):
     return json.loads(path(name).read_text())
 
 
-def test_the_account_file(monkeypatch):
-    monkeypatch.setattr(time, "time", lambda: FRIDAY + 0.25)
+def test_the_account_file():
     kept = unified(0.125, 0.005) | {"request-id": "req_1", "cf-ray": "ray"}
-    observe(call(kept | {"set-cookie": "private"}))
+    observe(call(kept | {"set-cookie": "private"}), clock=lambda: FRIDAY + 0.25)
     expected = {
         "five_hour": {"utilization": 0.125, "pct": 13, "resets_at": LATER},
         "seven_day": {"utilization": 0.005, "pct": 1, "resets_at": LATER + 500_000},
@@ -49,9 +48,8 @@ def test_the_account_file(monkeypatch):
 @pytest.mark.parametrize(
     ("hour", "peak"), [(12.9, False), (13, True), (18.9, True), (19, False), (38, False)]
 )
-def test_peak_hours(monkeypatch, hour, peak):
-    monkeypatch.setattr(time, "time", lambda: FRIDAY + hour * 3600)
-    observe(call(unified()))
+def test_peak_hours(hour, peak):
+    observe(call(unified()), clock=lambda: FRIDAY + hour * 3600)
     assert load("account")["peak_hour"] is peak
 
 

@@ -8,11 +8,11 @@ from cachefixd.api.usage import Usage
 from cachefixd.base import paths
 from cachefixd.base.jsonl import append_row
 from cachefixd.extensions.usage_log import Options, UsageLog
-from tests.accounting.calls import HAIKU, LATER, OPUS, call, host, unified
+from tests.accounting.calls import HAIKU, LATER, OPUS, call, context, unified
 
 
 def logged(*calls):
-    observer = UsageLog(Options(enabled=True), host())
+    observer = UsageLog(Options(enabled=True), context())
     for each in calls:
         observer.observe(each)
     return [json.loads(line) for line in (paths.claude_dir() / "usage.jsonl").read_text().splitlines()]
@@ -73,7 +73,7 @@ def test_an_alias_is_no_mismatch():
 
 def test_half_a_line_does_not_spoil_the_next(home):
     (home / "log").write_text('{"v":')
-    UsageLog(Options(path="~/log"), host()).observe(call())
+    UsageLog(Options(path="~/log"), context()).observe(call())
     torn, whole = (home / "log").read_text().splitlines()
     assert (torn, json.loads(whole)["model"]) == ('{"v":', OPUS)
 

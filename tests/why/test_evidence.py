@@ -141,14 +141,16 @@ def test_clearing_on_the_server():
     assert miss.cause == "server edit" and "cleared" in miss.detail
 
 
-def test_compaction_on_the_server():
+def test_compaction_on_the_server(monkeypatch):
+    summary = {"type": "compaction", "content": "Things happened. " * 200}
+    monkeypatch.setattr("cachefixctl.simulator.api._summary", lambda request: summary)
     edits = [{"type": "compact_20260112", "trigger": {"type": "input_tokens", "value": 14_000}}]
     with Gateway(api=Simulator(reader, rules=Rules(min_compaction_trigger=0))) as rig:
         chat = begun(rig, parameters={"context_management": {"edits": edits}})
         chat.betas.append(betas.THRESHOLD_COMPACTION)
         chat.ask("word " * 9000)
         assert rig.last.content[0]["type"] == "compaction"
-        assert {miss.cause for miss in rig.insight().misses} <= {"compaction"}
+        assert [miss.cause for miss in rig.insight().misses] == ["compaction"]
 
 
 def test_an_output_format_is_a_setting():

@@ -1,7 +1,6 @@
 """Warns, once for each threshold in each window, as a subscription's quota runs out."""
 
 import hashlib
-import time
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
@@ -16,8 +15,8 @@ from cachefixd.extension_api.variables import Variable, switch
 from cachefixd.extensions.overage_warning.projection import Projection
 
 # An empty file for each warning given: creating one is atomic, so two daemons cannot both warn.
-MARKS_FOLDER = "warned-v1"
-MAX_MARKS = 200
+WARNED_FOLDER = "warned-v1"
+MAX_WARNED = 200
 FIVE_HOURS = 5 * 3600
 
 
@@ -40,9 +39,9 @@ class OverageWarning(Observer[Options]):
 
     def __init__(self, options: Options, context: ExtensionContext) -> None:
         super().__init__(options, context)
-        # These keep "once" true while the disk is full.
-        self._logged: deque[str] = deque(maxlen=MAX_MARKS)
-        self._written: deque[str] = deque(maxlen=MAX_MARKS)
+        # These prevent repeats while the disk is full.
+        self._logged: deque[str] = deque(maxlen=MAX_WARNED)
+        self._written: deque[str] = deque(maxlen=MAX_WARNED)
 
     def observe(self, call: Call) -> None:
         if quota := read_quota(call):
@@ -52,21 +51,21 @@ class OverageWarning(Observer[Options]):
                     self._warn(key, call, quota, alert)
 
     def _claim(self, key: str) -> bool:
-        marks = self.context.state_dir / MARKS_FOLDER
+        warned = self.context.state_dir / WARNED_FOLDER
         with suppress(OSError):  # better to warn again after a restart than not at all
             self.context.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-            marks.mkdir(mode=0o700, exist_ok=True)
+            warned.mkdir(mode=0o700, exist_ok=True)
             try:
-                (marks / key).touch(0o600, exist_ok=False)
+                (warned / key).touch(0o600, exist_ok=False)
             except FileExistsError:
                 return False
-            others = (path for path in marks.iterdir() if path.name != key)
-            for path in sorted(others, key=lambda path: path.stat().st_mtime)[:-MAX_MARKS]:
+            others = (path for path in warned.iterdir() if path.name != key)
+            for path in sorted(others, key=lambda path: path.stat().st_mtime)[:-MAX_WARNED]:
                 path.unlink()
         return True
 
     def _warn(self, key: str, call: Call, quota: Quota, alert: Alert) -> None:
-        now = time.time()
+        now = self.context.clock()
         row = _row(now, call, quota, alert, self._project(quota))
         if key not in self._logged:
             self._logged.append(key)
@@ -79,7 +78,7 @@ class OverageWarning(Observer[Options]):
             append_row(folder / "overage-warnings.jsonl", row)
         except OSError:
             with suppress(OSError):  # so that the next call tries again
-                (self.context.state_dir / MARKS_FOLDER / key).unlink()
+                (self.context.state_dir / WARNED_FOLDER / key).unlink()
             raise
         self._written.append(key)
 

@@ -1,4 +1,4 @@
-"""Where the last quarter of an hour's pace leads."""
+"""When the quota will run out, at the pace of the last 15 minutes."""
 
 from collections.abc import Iterable, Iterator
 

@@ -2,10 +2,9 @@
 
 import re
 import sys
-import unicodedata
 from pathlib import Path
 
-from cachefixctl.term.layout import width
+from cachefixctl.term.layout import cell_width, width
 from cachefixctl.term.report import Column, Report, Row, Table, words
 
 PIPE_WIDTH = 80
@@ -36,7 +35,7 @@ def _fitted(table: Table, everything: bool) -> Table:
     rows = [table.rows[place] for place in shown] + ([table.footer] if table.footer else [])
     cells = [{column.heading: _cell(column, row) for column in table.columns} for row in rows]
     sizes = {
-        column: max([len(column.heading), *(_size(row[column.heading]) for row in cells)])
+        column: max([len(column.heading), *(cell_width(row[column.heading]) for row in cells)])
         for column in table.columns
     }
     room = PIPE_WIDTH if width() == sys.maxsize else width()
@@ -61,16 +60,11 @@ def _cell(column: Column, row: Row) -> str:
     return project_label(row) if column.key == "project" and "project" in row else column.cell(row)
 
 
-def _size(text: str) -> int:
-    """Columns on the screen. East Asian characters take two."""
-    return len(text) if text.isascii() else sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
-
-
 def _shortened(text: str, size: int, keep_end: bool) -> str:
-    if _size(text) <= size:
+    if cell_width(text) <= size:
         return text
     text = text[-size:] if keep_end else text[:size]
-    while _size(text) >= size:
+    while cell_width(text) >= size:
         text = text[1:] if keep_end else text[:-1]
     if not keep_end:
         return f"{text}…"

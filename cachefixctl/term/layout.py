@@ -90,7 +90,7 @@ def columns(
 
     `right` numbers the columns that are aligned to the right. Without `wrap`, a long cell is cut short.
     """
-    sizes = [max(map(_cell_width, column)) for column in zip(*rows, strict=True)]
+    sizes = [max(map(cell_width, column)) for column in zip(*rows, strict=True)]
     room = max(width() - indent, 1)
     if sum(sizes) + _GAP * (len(sizes) - 1) > room:
         lines = _fitted(rows, right, room, wrap)
@@ -122,7 +122,7 @@ def _fitted(rows: Sequence[Sequence[str]], right: Collection[int], room: int, wr
     return captured.get().replace(_TIE, " ").splitlines()
 
 
-def _cell_width(cell: str) -> int:
+def cell_width(cell: str) -> int:
     text = _unstyled(cell)
     if max(text, default="") < _FIRST_COMBINING:
         return len(text)
@@ -133,7 +133,7 @@ def _cell_width(cell: str) -> int:
 
 
 def _padded(cell: str, size: int, to_right: bool) -> str:
-    padding = " " * (size - _cell_width(cell))
+    padding = " " * (size - cell_width(cell))
     return padding + cell if to_right else cell + padding
 
 

@@ -47,7 +47,7 @@ def daemon_url(proxy: ProxySettings) -> str:
 
 
 def reachable(url: str) -> str:
-    """A daemon that listens on every address is called on loopback."""
+    """`url`, with loopback in place of an address that means "every interface"."""
     return url.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
 
 
@@ -61,6 +61,7 @@ def loopback_port(url: str) -> int | None:
 
 
 def same_place(one: str, other: str) -> bool:
+    """Whether two base URLs lead to one server. All spellings of loopback count as equal."""
     port = loopback_port(one)
     return one.rstrip("/") == other.rstrip("/") or (port is not None and port == loopback_port(other))
 

@@ -72,6 +72,8 @@ def status(project: Path | None, as_json: bool) -> None:
         print_lines(columns(rows))
         for fault in faults:
             say(f"Fault: {fault}")
+        for message, fix in hooks.outdated(documents):
+            say(f"Advice: {message} {fix}")
     if faults:
         raise SystemExit(1)
 

@@ -1,4 +1,4 @@
-"""Every check, in the order of the chain."""
+"""Running every check, in the order in which a request meets the parts."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress

@@ -1,4 +1,4 @@
-"""Claude Code's side: where it sends requests, and what it runs."""
+"""Checks of Claude Code's side: where it sends requests, and what it runs."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -67,6 +67,7 @@ def commands() -> Iterator[Finding]:
                 f"The status line in {each.path} has no refreshInterval, so its countdown freezes.",
                 "`cachefixctl setup --no-proxy` adds it, and leaves the proxy as it is.",
             )
+    yield from (advice(*each) for each in hooks.outdated(documents))
     if names := list(dict.fromkeys(name for each in documents for name in hooks.installed(each))):
         yield from (Finding("fault", each) for each in hooks.bad_variables())
         if not faults:

@@ -1,4 +1,4 @@
-"""From the service to the upstream."""
+"""Checks of the daemon's side: its config, the service, the process, its port and its upstream."""
 
 import os
 from collections.abc import Iterator
@@ -96,7 +96,7 @@ def port(status: Status | None) -> Iterator[Finding]:
         service.verify_ours(url, status.instance)
         yield ok(f"It answers at {url}.")
     # An installed socket unit holds the port even when the daemon is down.
-    elif kind in ("stranger", "cachefixd") and not service.manager().installed():
+    elif kind in ("other", "cachefixd") and not service.manager().installed():
         service.verify_ours(url, "")
 
 

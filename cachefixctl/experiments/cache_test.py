@@ -19,7 +19,7 @@ STEPS = ("fresh", "resume", "continue")
 PROMPT = "Use no tools, and reply with the one word OK."
 
 # The client prints this limit in its Bash tool's description. Tools lead the prompt, so a value of its own
-# gives an arm a cache of its own; a salt in the system prompt would leave the tools shared.
+# gives an arm a cache of its own. A salt in the system prompt would leave the tools shared.
 SALT = "BASH_MAX_TIMEOUT_MS"
 SALTS = range(600_001, 1_000_000)
 

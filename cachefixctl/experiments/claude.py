@@ -21,7 +21,7 @@ from cachefixd.base import paths
 from cachefixd.base.errors import UserError
 from cachefixd.base.files import write_atomically
 
-# A handoff would carry one run's work into the next.
+# A handoff would pass one run's work on to the next.
 NO_HANDOFFS = {"HANDOFF_HOURS": "0"}
 # The client stopped at a limit that the experiment set. That is a result; any other error is a fault.
 _LIMITS = {"error_max_turns": "turns", "error_max_budget_usd": "budget"}
@@ -84,7 +84,7 @@ class Claude:
         return Answer(result.result or "", session, calls, seconds, len(result.permission_denials), limit)
 
     def _run(self, prompt: str, folder: Path, launch: Launch, session: Sequence[str]) -> tuple[Ended, float]:
-        with private.run_folder() as folder_of_run, launch.route.opened(folder_of_run) as route:
+        with private.run_folder() as run_folder, launch.route.opened(run_folder) as route:
             variables = {**launch.variables, **route, **NO_HANDOFFS}
             settings, sources, inherited = dict(launch.settings), [], {}
             if launch.bare:
@@ -93,7 +93,7 @@ class Claude:
                 sources = ["--setting-sources", ""]
             # The variables in settings.json outrank the environment, and only --settings outranks those.
             # The inherited ones hold credentials, so they stay out of the file.
-            file = folder_of_run / "settings.json"
+            file = run_folder / "settings.json"
             write_atomically(file, msgspec.json.encode(settings | {"env": variables}))
             command = [self.program, "-p", "--output-format", "json", "--settings", str(file)]
             started = time.monotonic()
@@ -110,7 +110,7 @@ class Claude:
             return ended, time.monotonic() - started
 
     def _new_calls(self, session: str) -> list[TranscriptCall]:
-        """The session's calls and its subagents', less those of earlier runs."""
+        """The calls of the session and its subagents, without those counted in earlier runs."""
         projects = paths.claude_dir() / "projects"
         calls = read_calls([*projects.glob(f"*/{session}.jsonl"), *projects.glob(f"*/{session}/subagents")])
         new = [call for call in calls if _identity(call) not in self._counted]
@@ -130,7 +130,7 @@ def _result(ended: Ended) -> _Result:
         events = printed if isinstance(printed, list) else [printed]
         result = msgspec.convert([each for each in events if each["type"] == "result"][-1], _Result)
     except (ValueError, LookupError, TypeError):
-        raise UserError(f"Claude Code gave no result: {ended.complaint}. {_TRY_IT}") from None
+        raise UserError(f"Claude Code gave no result: {ended.reason}. {_TRY_IT}") from None
     if result.is_error and result.subtype not in _LIMITS:
         raise UserError(
             f"Claude Code failed: {(result.result or result.subtype)[:400].rstrip('.')}. {_TRY_IT}"

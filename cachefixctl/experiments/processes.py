@@ -18,7 +18,7 @@ GRACE_SECONDS = 3  # for the client to end the commands that it started
 SHORT_SECONDS = 120
 
 # Inherited, these would lead a program in a scratch folder back to the user's project.
-_PLACES = (
+_LOCATION_VARIABLES = (
     *("PWD", "OLDPWD", "CLAUDE_PROJECT_DIR"),
     *("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY"),
 )
@@ -34,7 +34,7 @@ class Ended(NamedTuple):
     errors: bytes
 
     @property
-    def complaint(self) -> str:
+    def reason(self) -> str:
         if self.status is None:
             return "it ran out of time"
         said = " ".join((self.errors or self.output)[-400:].decode(errors="replace").split())
@@ -55,8 +55,10 @@ class Processes:
         seconds: float = SHORT_SECONDS,
     ) -> Ended:
         self.check()
-        environ = {name: value for name, value in os.environ.items() if name not in _PLACES} | dict(variables)
-        # Not pipes: something left running in the background would hold those open.
+        environ = {
+            name: value for name, value in os.environ.items() if name not in _LOCATION_VARIABLES
+        } | dict(variables)
+        # Files are used because a process left running in the background would hold pipes open.
         with TemporaryFile() as given, TemporaryFile() as output, TemporaryFile() as errors:
             given.write(stdin.encode(errors="replace"))
             given.seek(0)
@@ -83,7 +85,7 @@ class Processes:
     def require(self, command: Sequence[str], folder: Path, seconds: float = SHORT_SECONDS) -> None:
         ended = self.run(command, folder, seconds=seconds)
         if ended.status != 0:
-            raise UserError(f"`{' '.join(command)}` failed: {ended.complaint}. Fix that and try again.")
+            raise UserError(f"`{' '.join(command)}` failed: {ended.reason}. Fix that and try again.")
 
     def check(self) -> None:
         if self.stopping.is_set():
@@ -107,7 +109,7 @@ def _end_group(process: subprocess.Popen[bytes]) -> None:
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """A `kill` or a closed terminal cleans up as Ctrl-C does. Under `nohup` the second stays ignored."""
+    """Make SIGTERM and SIGHUP clean up as Ctrl-C does. Under `nohup`, SIGHUP stays ignored."""
     taken = [each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) == signal.SIG_DFL]
     for number in taken:
         signal.signal(number, signal.default_int_handler)

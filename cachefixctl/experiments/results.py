@@ -76,11 +76,11 @@ class Results:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Keeps other experiments off the file while runs are added."""
-        with self._faults():
+        with self._as_user_errors():
             make_private_folder(self.path.parent)
             descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT, 0o600)
         try:
-            with self._faults():
+            with self._as_user_errors():
                 locks.lock(descriptor, wait=0)
                 self._size = self._load()
             yield
@@ -88,7 +88,7 @@ class Results:
             os.close(descriptor)
 
     def add(self, run: Run) -> None:
-        with self._lock, self._faults(), self.path.open("ab") as file:
+        with self._lock, self._as_user_errors(), self.path.open("ab") as file:
             file.truncate(self._size)
             written = file.write(
                 msgspec.json.Encoder().encode_lines([run] if self.runs else [self._header, run])
@@ -99,8 +99,8 @@ class Results:
             self.runs.append(run)
 
     def _load(self) -> int:
-        """Returns how many bytes are worth keeping: a kill may have torn the last line."""
-        with self._faults():
+        """Read the runs, and return the size of the whole lines. A kill may have cut the last one short."""
+        with self._as_user_errors():
             data = self.path.read_bytes() if self.path.exists() else b""
         whole = data[: data.rfind(b"\n") + 1]
         first, _, rest = whole.partition(b"\n")
@@ -133,7 +133,7 @@ class Results:
         raise UserError(f"{difference.format(self.path)} {_START_OVER}")
 
     @contextmanager
-    def _faults(self) -> Iterator[None]:
+    def _as_user_errors(self) -> Iterator[None]:
         try:
             yield
         except locks.Busy:

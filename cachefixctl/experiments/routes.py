@@ -1,4 +1,4 @@
-"""An arm's way to the API, and the proof that its calls took it."""
+"""The route by which an arm's calls reach the API, and the check that they took it."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -22,7 +22,7 @@ from cachefixd.settings.secrets import redacted
 
 Kind = Literal["usual", "direct", "proxied"]
 
-# What a run without the user's settings still needs of them, to reach the same model under the same account.
+# A run without the user's settings still needs these, to reach the same model under the same account.
 _CONNECTION_VARIABLES = re.compile(
     r"(ANTHROPIC|AWS|CLOUD_ML|VERTEX|GOOGLE|CLAUDE_CODE_(USE|SKIP|CLIENT|OAUTH))_.*"
     r"|(?i:(https?|all|no)_proxy)|NODE_EXTRA_CA_CERTS|" + "|".join(routing.SWITCHES)
@@ -93,7 +93,7 @@ class Route:
             yield {BASE_URL: self.upstream} if self.kind == "direct" else {}
 
     def verify(self, session: str, since: float, calls: int) -> None:
-        """The service and every private daemon write to the same records."""
+        """Check the route against the call records, which the service and all private daemons share."""
         if self.kind == "usual":
             return
         seen = sum(each.session_id == session for each in calls_since(paths.state_dir(), since))

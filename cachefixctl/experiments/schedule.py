@@ -20,7 +20,7 @@ class Trial(NamedTuple):
 
 
 def schedule(tasks: Tasks, repetitions: int, seed: int) -> Iterator[Trial]:
-    """Pairs go AB, BA, AB, so that drift in time favours neither arm. More repetitions only add to the end.
+    """Pairs go AB, BA, AB, so that changes over time favour neither arm. More repetitions add to the end.
 
     The shuffle keeps the tasks in two halves that swap sides, so each task alternates too.
     """

@@ -1,4 +1,4 @@
-"""Copies of a project that hold no way back into it."""
+"""Scratch copies of a project. No link or git pointer in a copy leads back to the original."""
 
 import os
 import re
@@ -21,7 +21,7 @@ _ABSOLUTE_WORK_TREE = re.compile(rb'worktree\s*=\s*"?/', re.IGNORECASE)
 
 @contextmanager
 def empty_folder() -> Iterator[Path]:
-    """Its name says nothing of the arm, since an answer may quote it to the judge."""
+    """A temporary folder. Its name does not give the arm away, since an answer may quote it to the judge."""
     with TemporaryDirectory(prefix="cachefix-", ignore_cleanup_errors=True) as name:
         yield Path(name).resolve()
 
@@ -30,12 +30,12 @@ def empty_folder() -> Iterator[Path]:
 class Project:
     root: Path
     exclude: Collection[str] = ()
-    hidden: Collection[Path] = ()  # the experiment's own files, which would give the checks away
+    hidden: Collection[Path] = ()  # the experiment's own files, which would show the model the checks
 
     def size(self) -> tuple[int, int]:
-        """Files and bytes. Raises UserError as soon as there are too many."""
+        """The number of files and of bytes. Raises UserError as soon as there are too many."""
         files = size = 0
-        with _faults():
+        with _as_user_errors():
             for _, status in self._entries(self.root):
                 if not stat.S_ISDIR(status.st_mode):
                     files, size = files + 1, size + status.st_size
@@ -50,7 +50,7 @@ class Project:
     def copy(self, processes: Processes) -> Iterator["Project"]:
         with empty_folder() as folder:
             root = folder / (self.root.name or "project")
-            with _faults():
+            with _as_user_errors():
                 root.mkdir()
                 # TMPDIR may be inside the project.
                 for path, status in self._entries(self.root, skip=folder):
@@ -107,12 +107,12 @@ class Project:
 
 
 def _resolved(path: Path) -> Path:
-    """Unlike `Path.resolve`, it takes a loop of links."""
+    """Like `Path.resolve`, but a loop of links is not an error."""
     return Path(os.path.realpath(path))
 
 
 @contextmanager
-def _faults() -> Iterator[None]:
+def _as_user_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -74,7 +74,7 @@ class Tasks(Table, kw_only=True, frozen=True, omit_defaults=True):
     exclude: tuple[Text, ...] = ()
 
     def digest(self) -> str:
-        """Of the meaning, so that comments and line endings may change."""
+        """A digest of the parsed tasks, so that comments and line endings may change."""
         return hashlib.sha256(msgspec.json.encode(self, order="deterministic")).hexdigest()
 
 

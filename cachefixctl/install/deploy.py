@@ -61,9 +61,11 @@ def deploy(plan: Plan, manager: Manager | None, then: Callable[[], object]) -> N
 
 
 def hand_over(manager: Manager, claude_dir: Path) -> None:
-    """Have the service write its files into another Claude Code folder. All else about it stays."""
-    job = replace(Job.of(load({}).proxy, {}), environment=manager.environment()).writing_to(claude_dir)
-    _start(manager, manager.render(job))
+    """Have the service write its files into this Claude Code folder. Its other variables stay."""
+    variables = manager.environment()
+    if Path(variables.get("CLAUDE_CONFIG_DIR", Path.home() / ".claude")) != claude_dir:
+        job = replace(Job.of(load({}).proxy, {}), environment=variables).writing_to(claude_dir)
+        _start(manager, manager.render(job))
 
 
 def _start(manager: Manager, units: list[FileChange]) -> None:

@@ -15,7 +15,7 @@ import psutil
 from cachefixctl.daemon import client
 from cachefixctl.daemon.private import daemon_command
 from cachefixctl.install.manager import Runner, end_process, log_file, stop_seconds, tail_command
-from cachefixctl.install.receipt import service_folder
+from cachefixctl.install.plan import service_folder
 from cachefixctl.term.text import printable
 from cachefixd.base import paths
 from cachefixd.base.errors import UserError
@@ -67,11 +67,16 @@ class Detached(Runner):
         except OSError as error:
             raise UserError(f"Cannot write to {paths.state_dir()}: {error.strerror}. Fix that.") from error
         deadline = time.monotonic() + _START_SECONDS
-        while not _is_running() and time.monotonic() < deadline:
-            if daemon.poll() is not None:
-                said = log_file().read_bytes()[logged_before:].decode(errors="replace")
-                raise UserError(f"cachefixd exited as it started: {printable(' '.join(said.split()))}")
+        while daemon.poll() is None:
+            # A daemon that fails to start has opened its control socket by then, and gives no answer.
+            with suppress(client.DaemonSilent):
+                if _is_running():
+                    return
+            if time.monotonic() > deadline:
+                raise UserError("cachefixd has not finished starting. See `cachefixctl logs`.")
             time.sleep(_POLL_SECONDS)
+        said = log_file().read_bytes()[logged_before:].decode(errors="replace")
+        raise UserError(f"cachefixd exited as it started: {printable(' '.join(said.split()))}")
 
     def stop(self) -> None:
         if process := self.process() or _started_by_hand():

@@ -93,6 +93,21 @@ def faults(documents: list[Document]) -> list[str]:
     return missing + duplicated(documents)
 
 
+def outdated(documents: list[Document]) -> Iterator[tuple[str, str]]:
+    """Each file in which an older release registered our hooks for too few events, with the fix."""
+    for document in documents:
+        registered = [
+            (event, group.get("matcher"))
+            for event, group in _groups(document)
+            if any(_our_hooks(_command(hook)) for hook in group.get("hooks", []))
+        ]
+        if missed := catalog.missed_triggers(installed(document), registered):
+            yield (
+                f"The hooks in {document.path} do not run on {', '.join(missed)}.",
+                f"Run `cachefixctl {_install_command(document)}`.",
+            )
+
+
 def duplicated(documents: list[Document]) -> list[str]:
     """A sentence for each case of two hooks doing one job."""
     duplicates = []

@@ -1,4 +1,4 @@
-"""The way that the client reaches the API today, which the daemon has to take over."""
+"""The client's present route to the API (gateway, HTTP proxy, certificates), which the daemon takes over."""
 
 import os
 import sys

@@ -14,7 +14,7 @@ _NODE_PORT = 9801
 
 
 class Listener(NamedTuple):
-    kind: Literal["nobody", "cachefixd", "node-proxy", "stranger"]
+    kind: Literal["nobody", "cachefixd", "node-proxy", "other"]
     health: dict[str, Any]
 
 
@@ -28,14 +28,14 @@ def identify(url: str) -> Listener:
         connection.request("GET", "/health")
         health = json.loads(connection.getresponse().read(_MAX_BYTES))
     except (OSError, ValueError, http.client.HTTPException):
-        return Listener("stranger", {})
+        return Listener("other", {})
     finally:
         connection.close()
     if not isinstance(health, dict):
-        return Listener("stranger", {})
+        return Listener("other", {})
     if health.get("service") == "cachefixd":
         return Listener("cachefixd", health)
-    # Its early releases said no more than that they were well.
+    # Early releases of the Node proxy answered only {"status": "ok"}.
     if _NODE_FIELDS & health.keys() or (loopback_port(url) == _NODE_PORT and health == {"status": "ok"}):
         return Listener("node-proxy", health)
-    return Listener("stranger", health)
+    return Listener("other", health)

@@ -16,7 +16,7 @@ _LABEL = "com.cnighswonger.cache-fix-proxy"
 
 
 def service_environment() -> dict[str, str]:
-    """The variables that its service was installed with; none where there is no such service."""
+    """The variables of the Node proxy's service. Empty if it is not installed."""
     path = agent_folder() / f"{_LABEL}.plist" if sys.platform == "darwin" else _unit_folder() / _UNIT
     try:
         if path.suffix == ".plist":

@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -64,14 +66,22 @@ def adopt_base_url(editor: Editor, url: Any, upstream: str) -> None:
 
 def other_routed_files() -> list[str]:
     """The settings files of the user's other Claude Code folders that still point at the daemon."""
-    return [path for path in routed_files() if path != str(settings_path()) and _still_routed(Path(path))]
+    return [path for path in _still_routed() if path != str(settings_path())]
 
 
-def _still_routed(path: Path) -> bool:
-    try:
-        return is_routed(Editor(path))
-    except UserError:
-        return True  # once the file is mended, it will need the daemon
+def service_folder() -> Path:
+    """The Claude Code folder into which the daemon writes: the first that was set up, or else this one."""
+    return Path(next(iter(_still_routed()), settings_path())).parent
+
+
+def _still_routed() -> Iterator[str]:
+    """The routed files, without those that the user has since deleted or pointed elsewhere."""
+    for path in routed_files():
+        with suppress(UserError):  # a broken file counts, since it will need the daemon once it is mended
+            editor = Editor(Path(path))
+            if not same_place(str(editor.env().get(BASE_URL)), editor.record.env[BASE_URL].after):
+                continue
+        yield path
 
 
 def make_plan(editor: Editor) -> Plan:
@@ -81,13 +91,12 @@ def make_plan(editor: Editor) -> Plan:
     environ = inherit.daemon_environment(users, from_node=not routed)
     proxy, config = load(environ).proxy, inherit.config_changes(environ)
     notes = [f"{name} has no effect on cachefix, so it is not saved." for name in ignored(environ)]
-    first_file = next((path for path in routed if path in others or path == str(editor.path)), None)
-    joins = first_file in others
+    joins = service_folder() != editor.path.parent
     if others:
         usual = proxy.upstream if is_routed(editor) else ANTHROPIC_URL
         _refuse_second_upstream(environ.get(inherit.UPSTREAM, usual), others[0])
     if joins:
-        notes.append(f"This folder shares the daemon of {first_file}, whose settings stay as they are.")
+        notes.append(f"This folder shares the daemon of {others[0]}, whose settings stay as they are.")
         if config:
             names = ", ".join(".".join(key) for key in config)
             notes.append(f"Not saved: {names}. `cachefixctl config set` changes them for every folder.")
@@ -106,7 +115,7 @@ def make_plan(editor: Editor) -> Plan:
         notes.append("SSL_CERT_DIR has no effect on macOS. Name a file of certificates in proxy.ca_file.")
     job = Job.of(proxy, environ)
     if joins:
-        job = job.writing_to(Path(others[0]).parent)
+        job = job.writing_to(service_folder())
     return Plan(routing.daemon_url(proxy), proxy.upstream, config, job, notes, joins)
 
 

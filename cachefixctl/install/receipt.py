@@ -7,7 +7,6 @@ import msgspec
 
 from cachefixctl.claude_code.file_change import FileChange, contents
 from cachefixctl.claude_code.routing import BASE_URL
-from cachefixctl.claude_code.settings import settings_path
 from cachefixd.base import paths
 from cachefixd.base.errors import UserError
 
@@ -55,11 +54,6 @@ class Receipt(msgspec.Struct):
 def routed_files() -> list[str]:
     """The settings files that set-up has pointed at the daemon, the first one first."""
     return [path for path, each in Receipt.read().files.items() if BASE_URL in each.env]
-
-
-def service_folder() -> Path:
-    """The Claude Code folder into which the daemon writes: the first that was set up, or else this one."""
-    return Path(next(iter(routed_files()), settings_path())).parent
 
 
 def record(changes: dict[str, Change], key: str, current: Any, value: Any) -> None:

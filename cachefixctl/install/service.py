@@ -84,11 +84,12 @@ def announce_wait() -> None:
 def await_status() -> Process:
     """Wait until the daemon answers. launchd returns before that."""
     deadline = time.monotonic() + _START_SECONDS
-    while not (found := status()):
-        if time.monotonic() > deadline:
-            raise UserError("cachefixd did not start. `cachefixctl logs` says why.")
+    while time.monotonic() < deadline:
+        # A daemon that fails to start has opened its control socket by then, and gives no answer.
+        with suppress(client.DaemonDown, client.DaemonSilent):
+            return client.process()
         time.sleep(_POLL_SECONDS)
-    return found
+    raise UserError("cachefixd did not start. `cachefixctl logs` says why.")
 
 
 def verify_ours(address: str, instance: str) -> None:

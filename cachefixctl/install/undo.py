@@ -15,7 +15,7 @@ from cachefixctl.install.editor import Editor
 from cachefixctl.install.manager import Manager
 from cachefixctl.install.plan import adopt_base_url, is_routed, other_routed_files
 from cachefixctl.install.prompts import agree, show_diffs
-from cachefixctl.install.receipt import FileRecord, Receipt, routed_files, service_folder
+from cachefixctl.install.receipt import FileRecord, Receipt, routed_files
 from cachefixctl.term.figures import span
 from cachefixctl.term.output import say
 from cachefixd.base import paths
@@ -42,13 +42,12 @@ def undo(*, yes: bool, dry_run: bool) -> None:
         return
     for preview in previews:
         preview.check()
-    had_daemons_files = service_folder() == settings_path().parent
     # The client first, so that it never points at a daemon that has gone.
     restored = [path for path in files if _cleaned(path).save(forget=True)]
     for path in restored:
         say(f"Restored {path}.")
     if others:
-        if had_daemons_files and manager.installed():
+        if manager.installed():
             deploy.hand_over(manager, Path(others[0]).parent)
         say(f"cachefixd stays, because {', '.join(others)} still uses it.")
     elif _remove_daemon(manager) or restored:

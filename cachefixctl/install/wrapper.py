@@ -26,7 +26,7 @@ from cachefixd.settings.load import load
 
 def run(command: Sequence[str]) -> int:
     """Returns the program's exit status, as a shell would give it."""
-    flag, arguments = _take_settings(command[1:]) if _is_claude(command[0]) else (None, command[1:])
+    flag, arguments = _split_settings_flag(command[1:]) if _is_claude(command[0]) else (None, command[1:])
     environ = Chain.read(flag=flag).environment()
     routing.refuse_cloud(Chain.read(Path.cwd(), flag, skip_broken=True).environment())
     permission.require(None, environ)
@@ -47,15 +47,17 @@ def run(command: Sequence[str]) -> int:
                 status = _foreground([command[0], "--settings", str(file), *arguments], variables)
             finally:
                 file.unlink(missing_ok=True)
-        _warn_of_edits(control, started_at)
+        # After set-up a plain `claude` goes through the service. Other programs do not read its settings.
+        if flag is None or str(settings_path()) not in routed_files():
+            _warn_of_edits(control, started_at)
     return status
 
 
 def _warn_of_edits(control: Path, started_at: float) -> None:
-    """Without the service, a plain `claude --continue` takes the conversation off the proxy."""
+    """Resuming without `run` would take the conversation off the proxy."""
     with suppress(UserError, OSError):  # the terminal may have gone
         edited = sum(each.last_used >= started_at for each in leaving.edited_conversations(control))
-        if edited and str(settings_path()) not in routed_files():
+        if edited:
             advice = f"cachefixd edited {counted(edited, 'conversation')}: resume with `cachefixctl run` too."
             say(f"Note: {advice} {leaving.BYPASS_WARNING}", err=True)
 
@@ -64,7 +66,7 @@ def _is_claude(program: str) -> bool:
     return Path(program).name == "claude"
 
 
-def _take_settings(arguments: Sequence[str]) -> tuple[Document, Sequence[str]]:
+def _split_settings_flag(arguments: Sequence[str]) -> tuple[Document, Sequence[str]]:
     """The user's own --settings, and the other arguments. The client obeys only one."""
     value, others = "{}", []
     words = iter(arguments)

@@ -5,10 +5,11 @@ import os
 import pytest
 
 from cachefixctl.claude_code.routing import SWITCHES
+from cachefixctl.claude_code.settings import Chain
 from cachefixctl.daemon import client as control
 from tests.client.harness import VERSIONS
 from tests.install.conftest import manager, port  # noqa: F401
-from tests.install.support import web_server
+from tests.install.support import web_server, write_settings
 from tests.support.daemon import CACHEFIXCTL, ctl
 
 pytestmark = pytest.mark.usefixtures("manager")
@@ -58,3 +59,19 @@ def test_the_switches_restore_what_a_base_url_turns_off(client, api):
     assert restored() == (False, False)
     client.configure(env=SWITCHES)
     assert restored() == (True, True)
+
+
+@pytest.mark.parametrize("version", VERSIONS[1:])
+def test_the_client_ranks_its_settings_files_as_we_do(client, api, version):
+    root = client.project
+    client.write("src/main.py", "")
+    client.project = root / "src"
+    for number, folder, name in (
+        (5, client.config, "settings.json"),
+        (6, client.project / ".claude", "settings.json"),
+        (7, client.project / ".claude", "settings.local.json"),
+        (8, root / ".claude", "settings.local.json"),
+    ):
+        write_settings({"model": f"claude-opus-4-{number}"}, folder / name)
+        client.run("Hello")
+        assert api.log[-1].json["model"] == Chain.read(client.project).value("model")

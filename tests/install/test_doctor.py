@@ -88,7 +88,7 @@ def record_a_conversation(gap, lifetime, auth="api-key"):
 
 def test_pauses_earn_the_advice_to_use_the_clients_one_hour_cache():
     record_a_conversation(gap=600, lifetime="5m")
-    # 39 rewrites at $6.25 become reads at $0.50, and the first write costs $10: 22.425 - 0.375.
+    # 39 misses at $6.25 become reads at $0.50, and the first write costs $10: 22.425 - 0.375.
     assert re.search(r'estimated \$22\.05 .*39 pauses.*"promptCacheTtl": "1h"', found("advice"))
     write_settings({"promptCacheTtl": "1h"})
     assert "promptCacheTtl" not in found("advice")

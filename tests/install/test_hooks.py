@@ -158,3 +158,15 @@ def test_the_status_line_refreshes_also_after_an_upgrade():
     write_settings({"statusLine": line | {"refreshInterval": 60}})
     ctl("setup", "--no-proxy")
     assert read_settings()["statusLine"]["refreshInterval"] == 60
+
+
+def test_hooks_of_an_older_release_are_named_and_brought_up_to_date():
+    ctl("hooks", "install", "expiry")
+    settings = read_settings()
+    settings["hooks"]["SessionStart"][0]["matcher"] = "resume"
+    write_settings(settings)
+    for said in (ctl("doctor"), ctl("hooks", "status")):
+        assert "fork" in said
+        assert "`cachefixctl hooks install expiry`" in said
+    ctl("setup", "--no-proxy")
+    assert "fork" not in ctl("doctor")

@@ -300,3 +300,16 @@ def test_launchd_is_not_asked_to_stop_a_daemon_that_still_has_replies_to_finish(
     ctl("service", "stop")
     assert managers.pid(home) is None
     assert not (home / "manager/booted-out-alive").exists()
+
+
+def test_a_folder_that_no_longer_points_at_the_service_does_not_keep_it(home, manager, gateway, port):
+    ctl("setup", "--yes")
+    first = settings_path()
+    os.environ["CLAUDE_CONFIG_DIR"] = str(home / "personal")
+    ctl("setup", "--yes")
+    write_settings({"env": {"ANTHROPIC_BASE_URL": f"http://localhost:{port}"}}, first)
+    assert "cachefixd stays" in ctl("setup", "--undo")
+    first.unlink()
+    ctl("setup", "--undo")
+    assert_nothing_is_installed(home)
+    assert not (paths.state_dir() / "setup.json").exists()

@@ -1,0 +1,172 @@
+"""Splitting the bill among the things that were in the context."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from itertools import accumulate
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from cachefixctl.context import parts
+from cachefixctl.context.history import ContextHistory
+from cachefixctl.context.parts import Item, Key
+from cachefixctl.context.tracks import Step, Track
+from cachefixctl.transcripts.money import rates_of
+from cachefixd.api.money import Spend
+from cachefixd.api.prices import MILLION, Prices
+
+OUTPUT = Key(parts.OUTPUT, "output")
+EXTRAS = Key(parts.UNATTRIBUTED, "advisors, retries and web searches")
+
+
+class Part(Struct, gc=False):
+    """`tokens` is the size of a fixed item in a typical call that had it, and otherwise the total added."""
+
+    kind: str
+    name: str
+    type: str = ""
+    tokens: float = 0
+    carried: float = 0  # tokens times the calls that had them
+    usd: float = 0
+    uses: int = 0  # calls of a tool, skill, agent or server; otherwise how often one entered the context
+
+
+class Breakdown:
+    """The dollars of `parts` add up to the bill, and their `carried` to the contexts of all calls."""
+
+    def __init__(self, history: ContextHistory) -> None:
+        self._labels: dict[Key, Part] = defaultdict(lambda: Part("", ""))
+        self._calls: Counter[Item] = Counter()  # that had the item
+        self._uses: Counter[Item] = Counter()
+        for track in history.tracks:
+            self._add(track, history.selection.prices)
+
+    def parts(self) -> list[Part]:
+        """Costliest first."""
+        found = self._grouped(lambda key: (key.kind, key.name, key.type if key.kind == parts.FIXED else ""))
+        for part in found:
+            if part.kind == parts.FIXED:
+                item = Item(part.type, part.name)
+                part.tokens = part.carried / max(self._calls[item], 1)
+                if part.type in parts.CALLABLE:
+                    part.uses = self._uses[item]
+        return found
+
+    def kinds(self) -> list[Part]:
+        return self._grouped(lambda key: (key.kind, parts.KINDS[key.kind], ""))
+
+    def details(self, detail: str) -> list[Part]:
+        """The history by `parts.FILE` or `parts.COMMAND`, with each tool call's input and result together."""
+        found = self._grouped(lambda key: (detail, key.detail, "") if key.type == detail else None)
+        calls: Counter[str] = Counter()
+        for key, part in self._labels.items():
+            if key.type == detail and key.kind != parts.TOOL_INPUT:
+                calls[key.detail] += part.uses
+        for part in found:
+            part.uses = calls[part.name]
+        return found
+
+    def plugins(self) -> list[Part]:
+        """Each plugin's skills, agents and servers together."""
+        found: dict[str, Part] = {}
+        for part in self.parts():
+            if part.kind == parts.FIXED and (plugin := Item(part.type, part.name).plugin):
+                _add_to(found.setdefault(plugin, Part(parts.FIXED, plugin, "plugin")), part)
+        return _ranked(found.values())
+
+    def _grouped(self, group_of: Callable[[Key], tuple[str, str, str] | None]) -> list[Part]:
+        found: dict[tuple[str, str, str], Part] = {}
+        for key, part in self._labels.items():
+            if group := group_of(key):
+                _add_to(found.setdefault(group, Part(*group)), part)
+        return _ranked(part for part in found.values() if part.carried >= 0.5 or part.usd > 1e-9)
+
+    def _add(self, track: Track, prices: Prices) -> None:
+        steps, every = track.steps, (*track.fixed, *track.history)
+        new = [0.0] * len(steps)
+        for changes in every:
+            for number, tokens in zip(changes.steps, changes.tokens, strict=True):
+                new[number] += max(tokens, 0)
+        rates = [self._charge(step, tokens, prices) for step, tokens in zip(steps, new, strict=True)]
+        # From each step to the end: what keeping one token costs, and how many calls there are.
+        keeping = _to_the_end([old for old, _ in rates])
+        calls = _to_the_end([step.owned and step.context > 0 for step in steps])
+        for changes in every:
+            part = self._labels[changes.key]
+            for number, tokens in zip(changes.steps, changes.tokens, strict=True):
+                part.carried += tokens * calls[number]
+                if tokens < 0:
+                    part.usd += tokens * keeping[number]
+                    continue
+                part.usd += tokens * (rates[number][1] + keeping[number + 1])
+                if steps[number].owned:
+                    part.tokens += tokens
+                    part.uses += 1
+        for item, spans in track.presence().items():
+            self._calls[item] += round(sum(calls[start] - calls[end] for start, end in spans))
+        self._uses.update(item for number, item in track.uses if steps[number].owned)
+
+    def _charge(self, step: Step, new: float, prices: Prices) -> tuple[float, float]:
+        """Count a call's output and extras. Returns the dollars that it paid for an old token and a new one."""
+        if not step.owned:
+            return 0.0, 0.0
+        spend, rates = Spend(), rates_of(prices, step)
+        spend.charge(step, rates)
+        paid = (spend.input_cost + spend.write_cost) / MILLION
+        prompt, output = paid + spend.read_cost / MILLION, spend.output_cost / MILLION
+        part = self._labels[OUTPUT]
+        part.tokens, part.usd, part.uses = part.tokens + step.output, part.usd + output, part.uses + 1
+        for extra in step.extras:
+            spend.charge(extra, rates_of(prices, extra))
+        if step.extras or step.web_searches or not step.context:
+            self._labels[EXTRAS].usd += (spend.dollars or 0) - output - (prompt if step.context else 0)
+        old = step.context - new
+        if not rates or not step.context:
+            return 0.0, 0.0
+        if old < 1 or new < 1:
+            return prompt / step.context, prompt / step.context
+        # The cache serves a prefix, so the old tokens are the first to be read.
+        read = min(step.first_read, old)
+        for_old = read * rates.cache_read / MILLION + (old - read) * paid / max(step.input + step.cache_write, 1)
+        return for_old / old, (prompt - for_old) / new
+
+
+class Series(NamedTuple):
+    """One thread's context over its calls. At each call the kinds add up to the context."""
+
+    times: list[float]
+    tokens: dict[str, list[int]]  # by kind, in the order of `parts.KINDS`
+
+
+def series(history: ContextHistory, session: str) -> Series:
+    """The selected calls of a session's main thread, for a stacked area chart."""
+    times: list[float] = []
+    found: dict[str, list[int]] = {kind: [] for kind in parts.KINDS}
+    for track in history.tracks:
+        if track.session != session or track.agent:
+            continue
+        shown = [number for number, step in enumerate(track.steps) if step.owned and step.context]
+        times += [track.steps[number].at for number in shown]
+        growth = {kind: [0.0] * len(track.steps) for kind in found}
+        for changes in (*track.fixed, *track.history):
+            for number, tokens in zip(changes.steps, changes.tokens, strict=True):
+                growth[changes.key.kind][number] += tokens
+        for kind, sizes in found.items():
+            held = list(accumulate(growth[kind]))
+            sizes += [round(held[number]) for number in shown]
+    return Series(times, {kind: sizes for kind, sizes in found.items() if any(sizes)})
+
+
+def _to_the_end(values: list[float]) -> list[float]:
+    return list(accumulate(reversed(values), initial=0.0))[::-1]
+
+
+def _add_to(whole: Part, part: Part) -> None:
+    whole.tokens += part.tokens
+    whole.carried += part.carried
+    whole.usd += part.usd
+    whole.uses += part.uses
+
+
+def _ranked(found: Iterable[Part]) -> list[Part]:
+    return sorted(found, key=lambda part: (-part.usd, -part.carried, part.name))

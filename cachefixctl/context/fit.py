@@ -1,0 +1,255 @@
+"""Turning an outline's characters into tokens, so that each context's parts add up to what was billed."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from statistics import median
+
+import msgspec
+from msgspec.structs import replace
+
+from cachefixctl.context import parts, tracks
+from cachefixctl.context.outline import Entry, Outline, ThreadOutline
+from cachefixctl.context.parts import NOT_ITEMISED, THOUGHT, UNEXPLAINED, Item, Key
+from cachefixctl.context.tracks import Changes, Need, Step, Track
+from cachefixctl.transcripts import calls
+from cachefixctl.transcripts.calls import TranscriptCall
+from cachefixctl.transcripts.dedupe import Ownership
+from cachefixctl.transcripts.misses import SHRUNK
+from cachefixctl.transcripts.transcript import Transcript
+from cachefixd.api.misses import missed_tokens
+from cachefixd.api.ttl import FIVE_MINUTES, TTL_SECONDS, written_ttl
+
+# Real sessions have 2.2 to 2.9 characters a token. This is for a thread too short to measure.
+USUAL_RATIO = 2.5
+RATIO_LIMITS = (1.5, 5.0)
+SMALLEST_SAMPLE = 1_000
+# Sizes are stretched this far to meet the billed growth. What is left over is not attributed.
+MOST_STRETCH = 1.5
+# A first context with more than this unaccounted for holds history from elsewhere, as a forked agent's does.
+LARGEST_FIXED_PROMPT = 100_000
+# From about this version on, the client keeps its prefix by itself.
+FIRST_STEADY_VERSION = (2, 1, 300)
+_WRITTEN_BY_MODEL = (parts.REPLY, parts.TOOL_INPUT)
+
+_Walked = tuple[TranscriptCall, bool]
+
+
+def fit(transcripts: Sequence[Transcript], outlines: Iterable[Outline]) -> Iterator[Track]:
+    """`transcripts` must include every one that shares a call with any of them."""
+    ownership = Ownership(transcripts)
+    for file, outline in enumerate(outlines):
+        by_agent: dict[str, list[_Walked]] = defaultdict(list)
+        for call, owned in ownership.walk(file):
+            by_agent[call.agent].append((call, owned))
+        for agent, walked in by_agent.items():
+            if sessions := dict.fromkeys(call.session for call, owned in walked if owned):
+                track = _track(walked, outline.threads.get(agent, ThreadOutline()).entries)
+                for session in sessions:
+                    steps = [
+                        replace(step, owned=False) if call.session != session else step
+                        for step, (call, _) in zip(track.steps, walked, strict=True)
+                    ]
+                    yield replace(track, session=session, credential=outline.credential, steps=steps)
+
+
+def _track(walked: list[_Walked], entries: list[Entry]) -> Track:
+    made = [call for call, _ in walked]
+    merged, step_of = _align(made, entries)
+    ratio = _characters_per_token(made, merged)
+    contents, steps, ttl = _Contents(ratio), [], FIVE_MINUTES
+    before: TranscriptCall | None = None
+    for number, ((call, owned), entry) in enumerate(zip(walked, merged, strict=True)):
+        # Old clients mixed all their subagents in one thread, so there each call stands alone.
+        restart = not before or entry.compacted or call.agent == calls.UNNAMED_AGENT
+        contents.advance(number, call, entry, None if restart else before)
+        steps.append(_step(call, owned, before, restart, ttl, contents.lasting()))
+        if call.context:
+            before = call
+        if lifetime := written_ttl(call.cache_write, call.cache_write_1h):
+            ttl = TTL_SECONDS[lifetime]
+    needs: dict[int, list[Need]] = defaultdict(list)
+    uses: list[tuple[int, Item]] = []
+    repeats = []
+    for number, entry in enumerate(merged):
+        uses += [(number, item) for item in entry.uses]
+        repeats += [(number, step_of[each.entry], round(each.characters / ratio)) for each in entry.repeats]
+        for sources, quoted in ((entry.quoted, True), (entry.mentioned, False)):
+            for source, place, characters in sources:
+                needs[number].append(Need(step_of[source], source << 16 | place, round(characters / ratio), quoted))
+    changes, encode = contents.changes.values(), msgspec.msgpack.encode
+    fixed = [each for each in changes if each.key.kind == parts.FIXED]
+    history = [each for each in changes if each.key.kind != parts.FIXED]
+    return Track("", made[0].agent, "", steps, uses, repeats, encode(fixed), encode(history), encode(needs))
+
+
+def _align(made: list[TranscriptCall], entries: list[Entry]) -> tuple[list[Entry], list[int]]:
+    """One entry for each call, and each entry's call. An entry that was no call joins the next that was."""
+    places: dict[str, list[int]] = defaultdict(list)
+    for place, entry in enumerate(entries[:-1]):
+        places[entry.message_id].append(place)
+    merged: list[Entry] = []
+    step_of: list[int] = []
+    for number, call in enumerate(made):
+        start, whole = len(step_of), Entry()
+        later = (place + 1 for place in places.get(call.message_id, ()) if place >= start)
+        for entry in entries[start : next(later, start) if call.context else start]:
+            step_of.append(number)
+            whole.added = entry.added if entry.compacted else whole.added + entry.added
+            whole.compacted |= entry.compacted
+            whole.redefined += entry.redefined
+            whole.uses += entry.uses
+            whole.repeats += entry.repeats
+            whole.quoted, whole.mentioned = entry.quoted, entry.mentioned
+        merged.append(whole)
+    return merged, step_of
+
+
+def _characters_per_token(made: list[TranscriptCall], entries: list[Entry]) -> float:
+    """Measured where the growth is all visible. Thinking is not, so a reply that has any is left out."""
+    samples = []
+    for before, call, entry in zip(made, made[1:], entries[1:], strict=False):
+        growth, sizes = call.context - before.context, entry.added
+        if any(key == THOUGHT for key, _ in sizes):
+            growth -= before.output
+            sizes = [(key, size) for key, size in sizes if key != THOUGHT and key.kind not in _WRITTEN_BY_MODEL]
+        characters = sum(size for _, size in sizes)
+        if characters >= SMALLEST_SAMPLE and growth > 0 and not entry.compacted and not entry.redefined:
+            samples.append(characters / growth)
+    plausible = [each for each in samples if RATIO_LIMITS[0] <= each <= RATIO_LIMITS[1]]
+    return median(plausible) if plausible else USUAL_RATIO
+
+
+class _Contents:
+    """The tokens that each label holds in the current context, and the record of how that changed."""
+
+    def __init__(self, ratio: float) -> None:
+        self.changes: dict[Key, Changes] = {}
+        self._ratio = ratio
+        self._held: dict[Key, float] = defaultdict(float)
+        self._total = self._lasting = 0.0
+        self._step = 0
+        self._has_definitions = False
+
+    def lasting(self) -> int:
+        return round(self._lasting)
+
+    def advance(self, step: int, call: TranscriptCall, entry: Entry, before: TranscriptCall | None) -> None:
+        """Make the contents those of `call`. `before` is None if no history is left."""
+        if not call.context:
+            return
+        self._step, first = step, not self._total
+        if not before:
+            self._remove([key for key in self._held if key.detail != parts.DEFINITION], self._total)
+        defined = dict(entry.redefined)
+        self._remove(list(defined), self._total)
+        new = [(key, size / self._ratio) for key, size in defined.items() if size]
+        if defined and not self._has_definitions:
+            # The tools were there all along, but only now does the transcript list them.
+            self._has_definitions = True
+            self._remove([NOT_ITEMISED], sum(tokens for _, tokens in new))
+        new += self._estimates(entry, before)
+        expected = sum(tokens for _, tokens in new)
+        if call.context - self._total < expected / MOST_STRETCH:
+            self._make_room(call.context, expected, new)
+            expected = sum(tokens for _, tokens in new)
+        room = call.context - self._total
+        limit = 1.0 if first and not defined else MOST_STRETCH
+        scale = min(room / expected, limit) if expected else 0.0
+        for key, tokens in new:
+            self._change(key, tokens * scale)
+        rest = call.context - self._total
+        self._change(NOT_ITEMISED if first and rest <= LARGEST_FIXED_PROMPT else UNEXPLAINED, rest)
+
+    def _estimates(self, entry: Entry, before: TranscriptCall | None) -> list[tuple[Key, float]]:
+        new = [(key, size / self._ratio) for key, size in entry.added if key != THOUGHT]
+        if thoughts := [size for key, size in entry.added if key == THOUGHT]:
+            # A transcript has at most a summary of the thinking, but the rest of the output is all there.
+            visible = sum(tokens for key, tokens in new if key.kind in _WRITTEN_BY_MODEL)
+            hidden = before.output - visible if before else 0
+            new.append((THOUGHT, max(hidden, sum(thoughts) / self._ratio)))
+        return new
+
+    def _make_room(self, context: int, expected: float, new: list[tuple[Key, float]]) -> None:
+        """The context grew less than it should have. Clients drop thinking first, then old results."""
+        excess = self._total + expected - context
+        if new and new[-1][0] == THOUGHT:
+            dropped = min(new[-1][1], excess)
+            new[-1] = (THOUGHT, new[-1][1] - dropped)
+            excess -= dropped
+        self._remove([THOUGHT], excess)
+        if self._total > context:
+            target = max(context - sum(tokens for _, tokens in new), min(self._lasting, context))
+            self._remove([key for key in self._held if key.kind != parts.FIXED], self._total - target)
+            self._remove(list(self._held), self._total - context)
+
+    def _remove(self, keys: list[Key], most: float) -> None:
+        """Take up to `most` tokens from these labels, in proportion to what they hold."""
+        held = [(key, self._held[key]) for key in keys if self._held.get(key)]
+        if most > 0 and (total := sum(tokens for _, tokens in held)):
+            share = min(most / total, 1.0)
+            for key, tokens in held:
+                self._change(key, -tokens * share)
+
+    def _change(self, key: Key, tokens: float) -> None:
+        if abs(tokens) < 1e-6:  # the noise of floating point
+            return
+        changes = self.changes.get(key) or self.changes.setdefault(key, Changes(key))
+        changes.steps.append(self._step)
+        changes.tokens.append(tokens)
+        self._held[key] += tokens
+        self._total += tokens
+        if key.kind == parts.FIXED and key.type != parts.HOOK:
+            self._lasting += tokens
+
+
+def _step(
+    call: TranscriptCall, owned: bool, before: TranscriptCall | None, restart: bool, ttl: int, fixed: int
+) -> Step:
+    gap = max(call.at - before.at, 0) if before else 0.0
+    missed = missed_tokens(before.cached, call.context, call.first_read) if before and not restart else 0
+    change = _prefix_change(before, call) if before and not restart else tracks.SHRUNK
+    cause = change or (tracks.IDLE if gap > ttl else _likely_cause(call))
+    return Step(
+        *call.counters(),
+        at=call.at,
+        owned=owned,
+        extras=call.extras,
+        first_read=call.first_read,
+        cached=call.cached,
+        fixed=fixed,
+        restart=restart,
+        gap=gap,
+        ttl=ttl,
+        missed=missed,
+        cause=cause if missed else "",
+        same_prefix=not change and (not missed or gap > ttl),
+        drifts=_drifts(call.version),
+        prompted=not before or not before.used_tool,
+    )
+
+
+def _prefix_change(before: TranscriptCall, call: TranscriptCall) -> str | None:
+    """A change that is known to have made the cached prefix useless, however short the pause."""
+    if call.model != before.model or call.miss_reason == "model_changed":
+        return tracks.MODEL_SWITCH
+    if call.context < SHRUNK * before.context:
+        return tracks.SHRUNK
+    if call.events & calls.EFFORT_EVENTS or (call.effort and before.effort and call.effort != before.effort):
+        return tracks.EFFORT
+    stated = call.miss_reason in ("tools_changed", "system_changed", "messages_changed")
+    return tracks.PREFIX if stated else None
+
+
+def _likely_cause(call: TranscriptCall) -> str:
+    if call.events & calls.SYNTHETIC:
+        return tracks.RESUME
+    if call.events & calls.PREFIX_EVENTS:
+        return tracks.PREFIX
+    return tracks.HOOK_CONTEXT if call.events & calls.HOOK_CONTEXT else tracks.UNEXPLAINED
+
+
+@cache
+def _drifts(version: str) -> bool:
+    return tuple(map(int, re.findall(r"\d{1,9}", version))) < FIRST_STEADY_VERSION

@@ -1,0 +1,87 @@
+"""The breakdown as tables, for the terminal and for JSON."""
+
+from collections.abc import Sequence
+
+from cachefixctl.context import parts
+from cachefixctl.context.breakdown import Breakdown, Part, series
+from cachefixctl.context.history import ContextHistory
+from cachefixctl.context.parts import Item
+from cachefixctl.term.figures import dollars
+from cachefixctl.term.layout import bold, counted
+from cachefixctl.term.report import USD, Column, Report, Row, Table, percent, whole
+from cachefixctl.term.text import printable
+from cachefixctl.transcripts.money import rounded
+from cachefixctl.transcripts.selection import ratio
+
+ROWS_SHOWN = 12
+NAME_WIDTH = 30
+TITLES = {parts.FILE: "The costliest files", parts.COMMAND: "The costliest commands"}
+
+
+def _name(text: str) -> str:
+    """The end of a path or of a prefixed name is what tells it apart."""
+    text = printable(text)
+    return text if len(text) <= NAME_WIDTH else f"…{text[1 - NAME_WIDTH :]}"
+
+
+class _Text(Column):
+    __slots__ = ()
+
+    @property
+    def is_text(self) -> bool:
+        return True
+
+
+_NAME = _Text("name", "Name", _name)
+_AMOUNTS = (Column("carried", "Carried"), USD, Column("share", "Share", percent))
+_FIGURES = (Column("tokens", "Tokens"), Column("uses", "Uses", whole), *_AMOUNTS[1:])
+
+
+def report(history: ContextHistory, by: str | None) -> Report:
+    """`by` is `parts.FILE` or `parts.COMMAND`. Whatever is shown, JSON has all the `parts`."""
+    breakdown, selection = Breakdown(history), history.selection
+    bill = selection.total.figures()
+
+    def rows(found: Sequence[Part]) -> list[Row]:
+        return [_row(part, bill["usd"]) for part in found]
+
+    every, top = rows(breakdown.parts()), slice(ROWS_SHOWN)
+    fixed = [row for row in every if row["kind"] == parts.FIXED]
+    carried = [row for row in every if row["kind"] != parts.FIXED and row["carried"]]
+    kinds = Table("kinds", "What the bill paid for", (_NAME, *_AMOUNTS), rows(breakdown.kinds()))
+    plugins = Table("plugins", "Of which plugins", (_NAME, *_FIGURES), rows(breakdown.plugins()), top)
+    facts: Row = {"parts": every, "kinds": kinds.rows, "plugins": plugins.rows}
+    if by:
+        tables = [Table(f"{by}s", TITLES[by], (_NAME, *_FIGURES), rows(breakdown.details(by)), slice(25))]
+        facts[f"{by}s"] = tables[0].rows
+    else:
+        tables = [
+            kinds,
+            Table("fixed", "The fixed prompt", (_Text("type", "Type", str), _NAME, *_FIGURES), fixed, top),
+            plugins,
+            Table("history", "The history", (_Text("kind", "Kind", str), _NAME, *_FIGURES), carried, top),
+        ]
+    if len(selection.sessions) == 1:
+        facts["series"] = series(history, *selection.sessions)._asdict()
+    total = f"{dollars(bill['usd'])} for {counted(bill['calls'], 'call')}"
+    headline = [bold(f"{total} in {counted(len(selection.sessions), 'session')}")]
+    if period := selection.period():
+        headline[0] += f", {period[0]} to {period[1]}"
+    if unused := [row for row in fixed if row["type"] in parts.CALLABLE and not row["uses"]]:
+        cost = dollars(sum(row["usd"] for row in unused))
+        headline.append(f"{cost} carried {counted(len(unused), 'item')} of the fixed prompt that went unused.")
+    return Report(tables, headline, facts)
+
+
+def _row(part: Part, bill: float | None) -> Row:
+    return {
+        "kind": part.kind,
+        "name": part.name,
+        "type": part.type or None,
+        "plugin": Item(part.type, part.name).plugin,
+        "tokens": round(part.tokens),
+        "carried": round(part.carried),
+        "usd": rounded(part.usd),
+        "share": ratio(part.usd, bill),
+        "uses": part.uses,
+    }

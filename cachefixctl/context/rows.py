@@ -1,0 +1,72 @@
+"""The fields of a transcript row that hold what the model was sent."""
+
+import json
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from cachefixctl.transcripts.rows import DECODE_ERRORS
+
+
+class Block(Struct, gc=False):
+    type: str | None = None
+    text: str | None = None
+    thinking: str | None = None
+    id: str | None = None
+    name: str | None = None
+    input: Any = None
+    tool_use_id: str | None = None
+    content: "list[Block] | str | dict[str, Any] | None" = None
+
+
+class Message(Struct, gc=False):
+    id: str | None = None
+    content: list[Block] | str | None = None
+
+
+class Shape(Struct, gc=False):
+    system: list[Block] | str | None = None
+    tools: list[dict[str, Any]] | None = None
+
+
+class Row(Struct, rename="camel", gc=False):
+    type: str | None = None
+    subtype: str | None = None
+    is_sidechain: bool | None = None
+    agent_id: str | None = None
+    request_id: str | None = None
+    is_meta: bool | None = None
+    is_compact_summary: bool | None = None
+    message: Message | None = None
+    attachment: dict[str, Any] | None = None
+    rendered: Any = None  # an attachment as the model saw it
+    shape_hash: str | None = None
+    shape: Shape | None = None
+    credential: str | None = None
+
+
+_decode = msgspec.json.Decoder(Row).decode
+
+
+def decode(line: bytes) -> Row | None:
+    """None for a line past repair. The tokens that it stood for are then counted as not attributed."""
+    try:
+        return _decode(line)
+    except DECODE_ERRORS:
+        pass
+    try:
+        # The standard library accepts unpaired surrogates, and encoding again replaces them.
+        value = json.loads(line.decode("utf-8-sig", errors="replace"), strict=False)
+        return _decode(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+    except DECODE_ERRORS:
+        return None
+
+
+def text_of(value: object) -> str:
+    """All the strings in a JSON value."""
+    if isinstance(value, str):
+        return value
+    if isinstance(value, dict):
+        value = list(value.values())
+    return "\n".join(map(text_of, value)) if isinstance(value, list) else ""

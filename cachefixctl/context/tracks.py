@@ -1,0 +1,99 @@
+"""A thread's calls with their contents in tokens. The order of the fields is part of the index's format."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from cachefixctl.context.parts import Item, Key
+from cachefixctl.transcripts.calls import Tokens
+
+# Why a call paid again for what had been cached. The first one is not a loss that a setting could avoid.
+SHRUNK, MODEL_SWITCH, IDLE, EFFORT = "shrunk", "model-switch", "idle-expiry", "effort-change"
+RESUME, PREFIX, HOOK_CONTEXT, UNEXPLAINED = "resume", "prefix-change", "hook-context", "unexplained"
+# Fewer tokens than this are what floating point leaves of an item that has gone.
+SLIVER = 0.001
+
+
+class Step(Tokens, array_like=True, gc=False):
+    """One call."""
+
+    at: float
+    owned: bool  # False for a copy, which another session paid for
+    extras: tuple[Tokens, ...]  # billed on top of the counters
+    first_read: int
+    cached: int
+    fixed: int  # the part of the context that a compaction would keep
+    restart: bool  # nothing of the history before it is left: the first call, or the first after compacting
+    gap: float  # seconds since the call before
+    ttl: int  # of the entry that the call before left
+    missed: int
+    cause: str  # of the miss, or empty
+    same_prefix: bool  # whether an entry that was still alive would have served it
+    drifts: bool  # whether the client is of a version that changes what it sent before
+    prompted: bool  # whether it answers a prompt rather than a tool's result
+
+
+class Need(NamedTuple):
+    """A piece of history that a call's reply relied on."""
+
+    step: int  # at which the piece entered the context
+    identity: int
+    tokens: int
+    quoted: bool  # by an edit, a command or a path, rather than just mentioned
+
+
+class Changes(Struct, array_like=True, gc=False):
+    """How one label's share of the context changed. Over all labels, the changes add up to each context."""
+
+    key: Key
+    steps: list[int] = []
+    tokens: list[float] = []  # negative for what left
+
+
+class Track(Struct, array_like=True, dict=True):
+    """One agent's calls in one transcript. The bulky fields are decoded on first use."""
+
+    session: str
+    agent: str
+    credential: str  # as the client names it; empty before 2.1.358
+    steps: list[Step]
+    uses: list[tuple[int, Item]]
+    repeats: list[tuple[int, int, int]]  # a step, the step of the Read result that it repeats, and tokens
+    packed_fixed: bytes
+    packed_history: bytes
+    packed_needs: bytes
+
+    @cached_property
+    def fixed(self) -> list[Changes]:
+        return _decode_changes(self.packed_fixed)
+
+    @cached_property
+    def history(self) -> list[Changes]:
+        return _decode_changes(self.packed_history)
+
+    @cached_property
+    def needs(self) -> dict[int, list[Need]]:
+        return _decode_needs(self.packed_needs)
+
+    def presence(self) -> dict[Item, list[tuple[int, int]]]:
+        """For each fixed item, the ranges of steps whose context had it."""
+        growth: dict[Item, dict[int, float]] = {}
+        for changes in self.fixed:
+            by_step = growth.setdefault(changes.key.item, {})
+            for step, tokens in zip(changes.steps, changes.tokens, strict=True):
+                by_step[step] = by_step.get(step, 0) + tokens
+        found = {}
+        for item, by_step in growth.items():
+            held, edges = 0.0, []
+            for step in sorted(by_step):
+                was_there, held = held > SLIVER, held + by_step[step]
+                if was_there != (held > SLIVER):
+                    edges.append(step)
+            found[item] = list(zip(edges[::2], [*edges[1::2], len(self.steps)], strict=False))
+        return found
+
+
+_decode_changes = msgspec.msgpack.Decoder(list[Changes]).decode
+_decode_needs = msgspec.msgpack.Decoder(dict[int, list[Need]]).decode

@@ -1,0 +1,74 @@
+"""Which tokens a scenario keeps out of a track's contexts, apart from those that compacting removes."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from cachefixctl.context import parts
+from cachefixctl.context.parts import Item, Key
+from cachefixctl.context.tracks import Track
+from cachefixctl.whatif.scenario import Scenario
+
+TOOL_SEARCH = Item(parts.TOOL, "ToolSearch")
+# The line that names a deferred tool and says how to load it.
+DEFERRED_LINE_TOKENS = 40
+
+
+class Cut(Struct, gc=False):
+    """How the tokens left out change at one step."""
+
+    fixed: float = 0
+    fixed_new: float = 0  # the part of `fixed` that this call would have added to its messages
+    thinking: float = 0
+    thinking_new: float = 0  # the part of `thinking` that the call before would have produced
+    loaded: float = 0  # deferred definitions that must be loaded before this call, in a call of its own
+
+
+def cuts_of(track: Track, scenario: Scenario) -> dict[int, Cut]:
+    cuts: dict[int, Cut] = defaultdict(Cut)
+    if scenario.without or scenario.name_only:
+        for changes in track.fixed:
+            if _is_taken_off(changes.key, scenario):
+                for step, tokens in zip(changes.steps, changes.tokens, strict=True):
+                    cuts[step].fixed += tokens
+                    if tokens > 0 and changes.key.detail != parts.DEFINITION:
+                        cuts[step].fixed_new += tokens
+    if scenario.deferred:
+        _defer(track, scenario.deferred - scenario.without, cuts)
+    if scenario.thinking_cut:
+        for changes in track.history:
+            if changes.key == parts.THOUGHT:
+                for step, tokens in zip(changes.steps, changes.tokens, strict=True):
+                    cuts[step].thinking += tokens * scenario.thinking_cut
+                    cuts[step].thinking_new += max(tokens, 0) * scenario.thinking_cut
+    return dict(cuts)
+
+
+def _is_taken_off(key: Key, scenario: Scenario) -> bool:
+    item = (key.type, key.name)
+    return item in scenario.without or (key.detail == parts.DESCRIPTION and item in scenario.name_only)
+
+
+def _defer(track: Track, tools: frozenset[Item], cuts: dict[int, Cut]) -> None:
+    """A tool that has been loaded stays loaded. One that the client already deferred gains nothing."""
+    if not any(changes.key.item == TOOL_SEARCH for changes in track.fixed):
+        return
+    by_client = {changes.key.item for changes in track.fixed if changes.key.detail == parts.NAME}
+    for changes in track.fixed:
+        item = changes.key.item
+        if item not in tools or item in by_client or changes.key.detail != parts.DEFINITION:
+            continue
+        first_use = next(_uses(track, item), len(track.steps))
+        saved = 0.0
+        for step, tokens in zip(changes.steps, changes.tokens, strict=True):
+            if step <= first_use:
+                change = tokens if saved else tokens - DEFERRED_LINE_TOKENS
+                cuts[step].fixed += change
+                saved += change
+        if saved and first_use < len(track.steps):
+            cuts[first_use].loaded += saved + DEFERRED_LINE_TOKENS
+
+
+def _uses(track: Track, item: Item) -> Iterator[int]:
+    return (step for step, used in track.uses if used == item)

@@ -1,0 +1,83 @@
+"""The usual changes by name, each priced alone. They overlap: join their scenarios to price several."""
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+from cachefixctl.context import parts, tracks
+from cachefixctl.context.parts import Item
+from cachefixctl.whatif.offers import offers
+from cachefixctl.whatif.replay import Replay, Saving
+from cachefixctl.whatif.scenario import Scenario
+
+# Replayed: follows from the recorded calls. Ceiling: assumes that the misses go at no cost.
+# Estimate: rests on an assumption about what the model would have done.
+Basis = Literal["replayed", "ceiling", "estimate"]
+
+WINDOWS = (150_000, 200_000, 300_000, 500_000)
+PING_LIMITS = (1, 2, 4, 9, 18)
+RARE_TOOLS = frozenset(
+    Item(parts.TOOL, name) for name in ("Workflow", "ScheduleWakeup", "ReportFindings", "ListAgents")
+)
+AVOIDABLE_CAUSES = (
+    tracks.IDLE,
+    tracks.MODEL_SWITCH,
+    tracks.RESUME,
+    tracks.EFFORT,
+    tracks.PREFIX,
+    tracks.HOOK_CONTEXT,
+    tracks.UNEXPLAINED,
+)
+# Assumed, not measured.
+LOWER_EFFORT_THINKING_CUT = 0.5
+# What a request for short answers took off one user's output, in Lastro's measurements.
+TERSE_OUTPUT_CUT = 0.08
+
+
+class Lever(NamedTuple):
+    name: str
+    basis: Basis
+    scenario: Scenario
+    saving: Saving
+
+
+def windows(replay: Replay, sizes: tuple[int, ...] = WINDOWS) -> dict[int, Saving]:
+    return {size: replay.saving(Scenario(window=size)) for size in sizes}
+
+
+def levers(replay: Replay, cheaper_model: str | None = None) -> list[Lever]:
+    """Best first, by the low figure. Losses are included. Of several windows or ping limits, the best."""
+    best: dict[str, Lever] = {}
+    for name, basis, scenario in _candidates(replay, cheaper_model):
+        lever = Lever(name, basis, scenario, replay.saving(scenario))
+        if name not in best or lever.saving.low > best[name].saving.low:
+            best[name] = lever
+    return sorted(best.values(), key=lambda lever: -lever.saving.low)
+
+
+def _candidates(replay: Replay, cheaper_model: str | None) -> Iterator[tuple[str, Basis, Scenario]]:
+    unused = [item for item, offer in offers(replay.history).items() if offer.is_unused]
+
+    def of_type(wanted: str) -> frozenset[Item]:
+        return frozenset(item for item in unused if item.type == wanted)
+
+    for size in WINDOWS:
+        yield "context-cap", "replayed", Scenario(window=size)
+    yield "hidden-skills", "replayed", Scenario(name_only=of_type(parts.SKILL))
+    yield "unused-mcp-servers", "replayed", Scenario(without=of_type(parts.MCP))
+    yield "unused-tools", "replayed", Scenario(without=of_type(parts.TOOL) & RARE_TOOLS)
+    yield "tool-defer", "replayed", Scenario(deferred=RARE_TOOLS)
+    for lifetime in ("5m", "1h"):
+        yield f"ttl-{lifetime}", "replayed", Scenario(ttl=lifetime)
+        yield f"subagent-ttl-{lifetime}", "replayed", Scenario(subagent_ttl=lifetime)
+    for limit in PING_LIMITS:
+        yield "keep-alive", "replayed", Scenario(pings=limit)
+    yield "read-dedupe", "replayed", Scenario(read_dedupe=True)
+    yield "auto-cache", "replayed", Scenario(auto_cache=True)
+    yield "repairs", "ceiling", Scenario(repairs=True)
+    for cause in AVOIDABLE_CAUSES:
+        yield cause, "ceiling", Scenario(avoided=frozenset({cause}))
+    yield "lower-effort", "estimate", Scenario(thinking_cut=LOWER_EFFORT_THINKING_CUT)
+    yield "terse-output", "estimate", Scenario(output_cut=TERSE_OUTPUT_CUT)
+    if cheaper_model:
+        yield "main-model", "estimate", Scenario(model=cheaper_model)
+        yield "subagent-model", "estimate", Scenario(subagent_model=cheaper_model)

@@ -1,12 +1,13 @@
 """The tracks of the calls that a ledger selection holds."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from cachefixctl.context import index
 from cachefixctl.context.tracks import Track
-from cachefixctl.transcripts.selection import Selection
+from cachefixctl.term.text import printable
+from cachefixctl.transcripts.history import History, select
+from cachefixctl.transcripts.selection import Filters, Selection
 
 
 class ContextHistory(NamedTuple):
@@ -14,13 +15,19 @@ class ContextHistory(NamedTuple):
 
     selection: Selection
     tracks: list[Track]
-    fault: str | None  # what went wrong with the index
+    notes: list[str]  # what the figures leave out, safe to print
 
 
-def load(selection: Selection, groups: Sequence[index.Group], *, keep: bool = True) -> ContextHistory:
-    """`groups` are the ledger's groups of transcripts. Only those with selected calls are read."""
+def load(filters: Filters, *, keep: bool = True) -> ContextHistory:
+    """Without `keep`, no index is read or written."""
+    return of_selection(*select(filters, keep=keep, with_transcripts=True), keep=keep)
+
+
+def of_selection(selection: Selection, history: History, *, keep: bool = True) -> ContextHistory:
+    """`history` must have been loaded with its transcripts. Only those with selected calls are read."""
     files = {thread.path for thread in selection.threads}
-    indexed = index.load([group for group in groups if any(each.path in files for each in group)], keep=keep)
+    groups = [group for group in history.groups if any(each.path in files for each in group)]
+    indexed = index.load(groups, keep=keep)
     selected: dict[tuple[str, str], set[float]] = defaultdict(set)
     for thread in selection.threads:
         for bucket in thread.buckets:
@@ -33,4 +40,5 @@ def load(selection: Selection, groups: Sequence[index.Group], *, keep: bool = Tr
         if any(step.owned for step in track.steps):
             tracks.append(track)
     tracks.sort(key=lambda track: (track.steps[0].at, track.session, track.agent))
-    return ContextHistory(selection, tracks, indexed.fault)
+    faults = [printable(indexed.fault)] if indexed.fault else []
+    return ContextHistory(selection, tracks, history.notes(selection) + faults)

@@ -1,0 +1,158 @@
+"""Where it can, a test compares the replay with the ledger's bill for the session as it would have gone."""
+
+import pytest
+from pytest import approx
+
+from cachefixctl.context.history import load
+from cachefixctl.context.parts import Item
+from cachefixctl.transcripts.selection import Filters
+from cachefixctl.whatif.levers import levers
+from cachefixctl.whatif.offers import offers
+from cachefixctl.whatif.replay import Replay
+from cachefixctl.whatif.scenario import Refinding, Scenario
+from cachefixd.base.errors import UserError
+from tests.context.sessions import OUTPUT, READ, WRITE, Session, report
+from tests.context.test_breakdown import random_sessions
+from tests.ledger import rows
+
+SKILL, WORKFLOW = frozenset({Item("skill", "big")}), frozenset({Item("tool", "Workflow")})
+SONNET = "claude-sonnet-4-6"
+
+
+def replay(session=None):
+    return Replay(load(Filters(session=session)))
+
+
+def work(name, *, ttl="5m", skill=4_000, tool=3_000, miss=True, cache=True, model=rows.MODEL, thinking=2_000, **more):
+    session = Session(name, ttl=ttl, **{"version": "2.1.223"} | more).define(ToolSearch=400, Workflow=tool)
+    session.list_skills(big=skill).say()
+    for number, pause in enumerate((5, 5, 900, 5, 5, 9_000, 5, 5)):
+        how = {"pause": pause, "miss": miss and number == 4, "cache": cache, "model": model, "thinking": thinking}
+        session.use("Grep", 5_000, how=how)
+    return session.call(cache=cache, model=model)
+
+
+@pytest.mark.parametrize(
+    ("recorded", "scenario", "otherwise"),
+    [
+        ({}, Scenario(ttl="1h"), {"ttl": "1h"}),
+        ({"ttl": "1h"}, Scenario(ttl="5m"), {}),
+        ({"agent": "a"}, Scenario(ttl="1h"), {}),
+        ({"agent": "a"}, Scenario(subagent_ttl="1h"), {"ttl": "1h"}),
+        ({}, Scenario(name_only=SKILL), {"skill": 0}),
+        ({}, Scenario(without=WORKFLOW), {"tool": 0}),
+        ({}, Scenario(deferred=WORKFLOW), {"tool": 40}),
+        ({}, Scenario(repairs=True), {"miss": False}),
+        ({"version": "2.1.358"}, Scenario(repairs=True), {}),
+        ({"cache": False}, Scenario(auto_cache=True), {"miss": False}),
+        ({}, Scenario(model=SONNET, subagent_model="claude-haiku-4-5"), {"model": SONNET}),
+        ({"agent": "a"}, Scenario(subagent_model=SONNET), {"model": SONNET}),
+        ({}, Scenario(thinking_cut=0.5), {"thinking": 1_000}),
+        (
+            {},
+            Scenario(ttl="1h", name_only=SKILL) | Scenario(without=SKILL | WORKFLOW, repairs=True, model=SONNET),
+            {"ttl": "1h", "skill": 0, "tool": 0, "miss": False, "model": SONNET},
+        ),
+    ],
+)
+def test_a_replay_costs_what_the_other_session_would_have(home, recorded, scenario, otherwise):
+    work("real", **recorded).save(home)
+    work("other", **otherwise).save(home)
+    expected = report("ledger", "--session", "other")["totals"]["usd"]
+    assert replay("real").play(scenario).usd == approx(expected, rel=0.002)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_with_no_lever_it_is_the_recorded_bill(home, seed):
+    random_sessions(home, seed)
+    assert replay().bill == approx(report("ledger")["totals"]["usd"])
+    later = Replay(load(Filters(since=rows.START + 200_000)))
+    assert later.bill == approx(report("ledger", "--since", rows.stamp(200_000))["totals"]["usd"])
+
+
+def test_a_compaction_costs_a_read_a_summary_and_a_write(home):
+    session = Session().say().use("Grep", 99_000).use("Grep", 2_000)
+    for _ in range(20):
+        session.call()
+    session.save(home)
+    saving = replay().saving(Scenario(window=150_000))
+    # The third call has 121k. It goes on with the fixed 20k, 21k of summary and files, and its new 2k.
+    compacting = 6_000 * OUTPUT + 20_000 * READ + 23_032 * WRITE
+    assert saving.outcome.compactions == 1
+    assert saving.low == saving.high == approx(19 * (119_132 - 41_000) * READ - compacting, rel=0.002)
+    assert replay().saving(Scenario(window=200_000)).high == 0
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "narrow", "wide"),
+    [
+        ("Edit", {"old_string": "parse_header"}, 1, 1),
+        ("Read", {"file_path": "/a.py"}, 1, 1),
+        ("Write", {"content": "parse_header"}, 0, 1),
+        ("Write", {"content": "word and brand_new"}, 0, 0),
+    ],
+)
+def test_what_a_compaction_removed_is_found_again_once(home, tool, arguments, narrow, wide):
+    session = Session().say().use("Read", 8_000, words="parse_header ", file_path="/a.py")
+    session.use("Grep", 90_000).use("Grep", 4_000).call()
+    session.use(tool, 100, **arguments).use(tool, 100, **arguments).call().save(home)
+    found = [replay().play(Scenario(window=150_000), test) for test in Refinding]
+    assert [each.lookups for each in found] == [0, narrow, wide]
+    lookup = 45_000 * READ + 150 * OUTPUT + 8_000 * (WRITE + 2 * READ)
+    assert found[2].usd - found[0].usd == approx(wide * lookup, rel=0.01)
+
+
+def test_a_deferred_tool_that_is_used_costs_a_call_to_load(home):
+    session = Session().define(ToolSearch=400, Workflow=3_000).say().call().use("Workflow").call()
+    session.save(home)
+    Session("without-search").define(Workflow=3_000).say().call().save(home)
+    saving = replay().saving(Scenario(deferred=WORKFLOW))
+    assert saving.outcome.loads == 1
+    # It is written a call later, which saves one read of it, and costs a whole call.
+    assert saving.low == approx(3_000 * READ - 20_600 * READ - 150 * OUTPUT - 40 * WRITE, rel=0.02)
+
+
+def test_pings_are_paid_for_in_every_pause_and_after_the_last_call(home):
+    Session(fixed=100_000).call().call(pause=700).call(pause=9_000).save(home)
+    saving = replay().saving(Scenario(pings=2))
+    assert (saving.outcome.pings, saving.outcome.misses_avoided) == (6, 1)
+    assert saving.low == approx(100_000 * (WRITE - READ - 6 * READ), rel=0.002)
+    assert replay().saving(Scenario(pings=1)).outcome.misses_avoided == 0
+
+
+def test_only_an_identical_read_that_is_still_in_the_context_becomes_a_pointer(home):
+    session = Session().say().use("Read", 9_000, file_path="/a").use("Read", 9_000, file_path="/a")
+    session.use("Read", 9_000, words="new ", file_path="/a").call()
+    session.compact(to=22_000).use("Read", 9_000, file_path="/a").call().save(home)
+    assert replay().saving(Scenario(read_dedupe=True)).low == approx(8_960 * (WRITE + READ), rel=0.002)
+
+
+def test_overlapping_levers_save_less_together_than_apart(home):
+    work("real").save(home)
+    played, hour, pings = replay(), Scenario(ttl="1h"), Scenario(pings=4)
+    assert played.saving(pings).outcome.misses_avoided == played.saving(hour).outcome.misses_avoided == 1
+    assert played.saving(hour, given=pings).low < played.saving(hour).low
+    together = played.saving(pings).low + played.saving(hour, given=pings).low
+    assert played.saving(hour | pings).low == approx(together)
+
+
+def test_a_model_without_a_price_is_refused(home):
+    with pytest.raises(UserError, match="No price for cheap"):
+        replay().play(Scenario(model="cheap"))
+
+
+@pytest.mark.parametrize(("sessions", "hours", "unused"), [(20, 9, True), (19, 24, False), (20, 8, False)])
+def test_unused_takes_twenty_sessions_over_seven_days(home, sessions, hours, unused):
+    for number in range(sessions):
+        session = Session(f"s{number}", at=number * hours * 3600).list_skills(big=900, typed=90, called=90)
+        if number == 3:
+            session.say(words="<command-name>/typed</command-name>").use("Skill", skill="called")
+        session.say().call().save(home)
+    Session("s0", agent="a").list_skills(big=900).call().save(home)
+    played = replay()
+    found = {item.name: offer for item, offer in offers(played.history).items()}
+    assert (len(found["big"].sessions), found["big"].days) == (sessions, approx((sessions - 1) * hours / 24))
+    assert [(found[name].uses, found[name].is_unused) for name in ("typed", "called")] == [(1, False)] * 2
+    assert found["big"].is_unused == unused
+    lever = next(each for each in levers(played) if each.name == "hidden-skills")
+    assert lever.saving.low == approx(unused * 21 * 900 * WRITE, rel=0.02)

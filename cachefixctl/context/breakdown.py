@@ -20,7 +20,7 @@ EXTRAS = Key(parts.UNATTRIBUTED, "advisors, retries and web searches")
 
 
 class Part(Struct, gc=False):
-    """`tokens` is the size of a fixed item in a typical call that had it, and otherwise the total added."""
+    """`tokens` is a fixed item's mean size in the calls that had it, and otherwise the total added."""
 
     kind: str
     name: str
@@ -107,7 +107,7 @@ class Breakdown:
         self._uses.update(item for number, item in track.uses if steps[number].owned)
 
     def _charge(self, step: Step, new: float, prices: Prices) -> tuple[float, float]:
-        """Count a call's output and extras. Returns the dollars that it paid for an old token and a new one."""
+        """Count a call's output and extras. Returns what it paid for one old token and one new one."""
         if not step.owned:
             return 0.0, 0.0
         spend, rates = Spend(), rates_of(prices, step)
@@ -127,7 +127,9 @@ class Breakdown:
             return prompt / step.context, prompt / step.context
         # The cache serves a prefix, so the old tokens are the first to be read.
         read = min(step.first_read, old)
-        for_old = read * rates.cache_read / MILLION + (old - read) * paid / max(step.input + step.cache_write, 1)
+        for_old = read * rates.cache_read / MILLION + (old - read) * paid / max(
+            step.input + step.cache_write, 1
+        )
         return for_old / old, (prompt - for_old) / new
 
 

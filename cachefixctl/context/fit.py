@@ -77,7 +77,9 @@ def _track(walked: list[_Walked], entries: list[Entry]) -> Track:
         repeats += [(number, step_of[each.entry], round(each.characters / ratio)) for each in entry.repeats]
         for sources, quoted in ((entry.quoted, True), (entry.mentioned, False)):
             for source, place, characters in sources:
-                needs[number].append(Need(step_of[source], source << 16 | place, round(characters / ratio), quoted))
+                needs[number].append(
+                    Need(step_of[source], source << 16 | place, round(characters / ratio), quoted)
+                )
     changes, encode = contents.changes.values(), msgspec.msgpack.encode
     fixed = [each for each in changes if each.key.kind == parts.FIXED]
     history = [each for each in changes if each.key.kind != parts.FIXED]
@@ -113,7 +115,9 @@ def _characters_per_token(made: list[TranscriptCall], entries: list[Entry]) -> f
         growth, sizes = call.context - before.context, entry.added
         if any(key == THOUGHT for key, _ in sizes):
             growth -= before.output
-            sizes = [(key, size) for key, size in sizes if key != THOUGHT and key.kind not in _WRITTEN_BY_MODEL]
+            sizes = [
+                (key, size) for key, size in sizes if key != THOUGHT and key.kind not in _WRITTEN_BY_MODEL
+            ]
         characters = sum(size for _, size in sizes)
         if characters >= SMALLEST_SAMPLE and growth > 0 and not entry.compacted and not entry.redefined:
             samples.append(characters / growth)

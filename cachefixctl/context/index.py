@@ -78,7 +78,9 @@ def _load_or_rebuild(groups: Sequence[Group]) -> Indexed:
             raise
     except UNPACK_ERRORS:
         pass
-    fault = f"The context index was damaged, so it was rebuilt. The old one is {sqlite.set_aside(location())}."
+    fault = (
+        f"The context index was damaged, so it was rebuilt. The old one is {sqlite.set_aside(location())}."
+    )
     return _refresh(sqlite.connect(location(), MIGRATIONS), groups)._replace(fault=fault)
 
 

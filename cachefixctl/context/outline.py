@@ -99,7 +99,8 @@ class ThreadOutline(Struct, array_like=True):
             entries.append(Entry())
         for block in _blocks(message):
             if block.type in ("thinking", "redacted_thinking"):
-                self.add(parts.THOUGHT, len(block.thinking or ""))
+                self._depend(entries[-2].mentioned, words.code_like_words(block.thinking or ""))
+                self.add(parts.THOUGHT, len(block.thinking or ""), block.thinking or "")
             elif block.name:
                 self._take_call(block, block.name, block.input if isinstance(block.input, dict) else {})
             else:

@@ -46,11 +46,17 @@ def report(history: ContextHistory, by: str | None) -> Report:
         return [_row(part, bill["usd"]) for part in found]
 
     every, top = rows(breakdown.parts()), slice(ROWS_SHOWN)
-    fixed = [row for row in every if row["kind"] == parts.FIXED]
+    # The system prompt is never called, so the text shows no count for it.
+    fixed = [
+        row | {"uses": None} if row["type"] == parts.SYSTEM else row
+        for row in every
+        if row["kind"] == parts.FIXED
+    ]
     carried = [row for row in every if row["kind"] != parts.FIXED and row["carried"]]
     kinds = Table("kinds", "What the bill paid for", (_NAME, *_AMOUNTS), rows(breakdown.kinds()))
     plugins = Table("plugins", "Of which plugins", (_NAME, *_FIGURES), rows(breakdown.plugins()), top)
-    facts: Row = {"parts": every, "kinds": kinds.rows, "plugins": plugins.rows}
+    totals = {"usd": bill["usd"], "calls": bill["calls"], "sessions": len(selection.sessions)}
+    facts: Row = {"totals": totals, "parts": every, "kinds": kinds.rows, "plugins": plugins.rows}
     if by:
         tables = [Table(f"{by}s", TITLES[by], (_NAME, *_FIGURES), rows(breakdown.details(by)), slice(25))]
         facts[f"{by}s"] = tables[0].rows
@@ -67,9 +73,17 @@ def report(history: ContextHistory, by: str | None) -> Report:
     headline = [bold(f"{total} in {counted(len(selection.sessions), 'session')}")]
     if period := selection.period():
         headline[0] += f", {period[0]} to {period[1]}"
+    if selection.is_mixed:
+        shares = (f"{dollars(part.total.dollars)} {name}" for name, part in selection.by_billing().items())
+        headline += [
+            f"That is {', '.join(shares)}.",
+            "A subscription's dollars stand for quota; --billing shows each alone.",
+        ]
     if unused := [row for row in fixed if row["type"] in parts.CALLABLE and not row["uses"]]:
         cost = dollars(sum(row["usd"] for row in unused))
-        headline.append(f"{cost} carried {counted(len(unused), 'item')} of the fixed prompt that went unused.")
+        headline.append(
+            f"{cost} carried {counted(len(unused), 'item')} of the fixed prompt that went unused."
+        )
     return Report(tables, headline, facts)
 
 

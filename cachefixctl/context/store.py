@@ -59,7 +59,9 @@ class Tables:
     def put_outline(self, path: str, progress: Progress, body: bytes) -> None:
         values = (os.fsencode(path), *progress.signature, progress.offset, progress.fingerprint, body)
         with self._connection:
-            self._connection.execute("INSERT OR REPLACE INTO outlines VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)
+            self._connection.execute(
+                "INSERT OR REPLACE INTO outlines VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values
+            )
 
     def tracks(self, first_path: str, digest: bytes) -> bytes | None:
         query = "SELECT body FROM tracks WHERE first_path = ? AND digest = ?"

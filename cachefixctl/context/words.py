@@ -1,12 +1,14 @@
 """Reducing text to what may be stored: digests of its words, and the program that a command runs."""
 
 import re
+import string
 from collections.abc import Iterator
 from zlib import crc32
 
-_SEPARATE = bytes(byte if chr(byte).isalnum() and byte < 128 or byte == 95 else 32 for byte in range(256))
-# snake_case or camelCase. The model could not have guessed such a word, as it could a plain one.
-_CODE_LIKE = re.compile(rb"[A-Za-z0-9]_[A-Za-z0-9]|[a-z][A-Z]").search
+_WORD_BYTES = (string.ascii_letters + string.digits + "_.").encode()
+_SEPARATE = bytes(byte if byte in _WORD_BYTES else ord(" ") for byte in range(256))
+# As in snake_case, camelCase, file.name and sha256. Unlike a plain word, it cannot be guessed.
+_CODE_LIKE = re.compile(rb"\w[_.]\w|[a-z][A-Z]|[A-Za-z]\d").search
 SHORTEST_WORD = 6
 
 _VALUE = r"""(?:"(?:\\.|[^"\\])*+"|'[^']*+'|\\.|[^\s;&|"'\\()`])*+"""
@@ -29,7 +31,10 @@ def code_like_words(text: str) -> list[int]:
 
 
 def _words(text: str) -> set[bytes]:
-    return set(text.encode().translate(_SEPARATE).split())
+    """A dotted name counts both whole and in its pieces."""
+    whole = set(text.encode().translate(_SEPARATE).split())
+    joined = b" ".join(whole) + b" "
+    return {*joined.replace(b". ", b" ").split(), *joined.replace(b".", b" ").split()}
 
 
 def program(command: str) -> str:

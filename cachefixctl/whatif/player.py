@@ -91,7 +91,7 @@ class Player:
         return self._outcome
 
     def _call(self, run: Run, write_rate: float) -> float:
-        """Millionths of a dollar for the run's first call, and for any call that the scenario puts before it."""
+        """Millionths of a dollar for the run's first call, and any that the scenario puts before it."""
         step, rates, number = run.step, run.rates, run.number
         cost = step.output * self._output_kept * rates.output
         if not step.context:

@@ -45,7 +45,9 @@ class Replay:
     def play(self, scenario: Scenario, refinding: Refinding = Refinding.WIDE) -> Outcome:
         for model in (scenario.model, scenario.subagent_model):
             if model and not self._prices.rates(model):
-                raise UserError(f"No price for {model}. Give a model's full id, or add its price to the settings.")
+                raise UserError(
+                    f"No price for {model}. Give a model's full id, or add its price to the settings."
+                )
         totals: Sequence[float] = astuple(Outcome())
         # Without the fields that concern the other side, more tracks can reuse an earlier result.
         for_main = replace(scenario, subagent_ttl=None, subagent_model=None)

@@ -22,7 +22,8 @@ class Session:
     def __init__(self, name="s1", *, fixed=20_000, at=0, ttl="5m", agent=None, version="2.1.358"):
         self.name, self.at, self.ttl, self.agent = name, at, ttl, agent
         self.fields = {"version": version, "sessionId": name}
-        self.rows, self.context, self.cached, self.calls = [], fixed, 0, 0
+        self.rows, self.cached, self.calls = [], 0, 0
+        self.context = self.fixed = fixed
 
     def add(self, row, tokens=0):
         row = row | self.fields
@@ -40,8 +41,14 @@ class Session:
 
     def define(self, **tokens):
         tools = [{"name": name, "description": filler(size)} for name, size in tokens.items()]
-        shape = {"type": "api-request-shape", "shapeHash": str(tokens), "shape": {"tools": tools}}
-        return self.add(shape, round(sum(len(json.dumps(each, separators=(",", ":"))) for each in tools) / 2.5))
+        shape = {
+            "type": "api-request-shape",
+            "shapeHash": str(tokens),
+            "shape": {"system": filler(self.fixed), "tools": tools},
+        }
+        return self.add(
+            shape, round(sum(len(json.dumps(each, separators=(",", ":"))) for each in tools) / 2.5)
+        )
 
     def call(self, block=None, *, pause=5, miss=False, thinking=0, cache=True, model=rows.MODEL):
         block = block or {"type": "text", "text": filler(32)}

@@ -85,7 +85,10 @@ def test_files_and_programs_are_ranked(home):
     session = Session().say().use("Read", 9_000, file_path="/big.py").use("Read", 500, file_path="/small.py")
     session.use("Bash", 4_000, command="cd /x && KEY='a b' /usr/bin/pytest -q").use("Bash", command="ls /")
     session.use("Edit", 100, file_path="/big.py").call().save(home)
-    files, commands = report("context", "--by", "file")["files"], report("context", "--by", "command")["commands"]
+    files, commands = (
+        report("context", "--by", "file")["files"],
+        report("context", "--by", "command")["commands"],
+    )
     assert [(row["name"], row["uses"]) for row in files] == [("/big.py", 2), ("/small.py", 1)]
     assert [row["name"] for row in commands] == ["pytest", "ls"]
 
@@ -111,7 +114,9 @@ def test_the_text_fits_a_terminal_and_cannot_steer_it(home):
 def test_odd_rows_do_not_stop_it(home):
     session = Session().say()
     session.add(rows.attachment("skill_listing", content=7, names="x")).add(rows.user(None))
-    session.add(rows.attachment("instructions", files=[None, {"path": 3}])).use("Bash", command=["x"]).save(home)
+    session.add(rows.attachment("instructions", files=[None, {"path": 3}])).use("Bash", command=["x"]).save(
+        home
+    )
     half_an_emoji = rows.encode([rows.user("HALF" + filler(4_000))]).replace(b"HALF", b"\\ud83d\xff")
     rows.write(home / ".claude", "s1", b'[]\n{"torn\n' + half_an_emoji)
     session.context += 4_000

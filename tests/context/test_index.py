@@ -18,7 +18,7 @@ def resumable(monkeypatch):
 
 
 def refresh(keep=True):
-    return index.load(select(Filters(), with_transcripts=True)[1].groups, keep=keep)
+    return index.load(select(Filters(), with_transcripts=True)[1].file_groups, keep=keep)
 
 
 def test_no_conversation_text_is_stored(home, resumable):

@@ -23,11 +23,28 @@ def replay(session=None):
     return Replay(load(Filters(session=session)))
 
 
-def work(name, *, ttl="5m", skill=4_000, tool=3_000, miss=True, cache=True, model=rows.MODEL, thinking=2_000, **more):
+def work(
+    name,
+    *,
+    ttl="5m",
+    skill=4_000,
+    tool=3_000,
+    miss=True,
+    cache=True,
+    model=rows.MODEL,
+    thinking=2_000,
+    **more,
+):
     session = Session(name, ttl=ttl, **{"version": "2.1.223"} | more).define(ToolSearch=400, Workflow=tool)
     session.list_skills(big=skill).say()
     for number, pause in enumerate((5, 5, 900, 5, 5, 9_000, 5, 5)):
-        how = {"pause": pause, "miss": miss and number == 4, "cache": cache, "model": model, "thinking": thinking}
+        how = {
+            "pause": pause,
+            "miss": miss and number == 4,
+            "cache": cache,
+            "model": model,
+            "thinking": thinking,
+        }
         session.use("Grep", 5_000, how=how)
     return session.call(cache=cache, model=model)
 
@@ -50,15 +67,16 @@ def work(name, *, ttl="5m", skill=4_000, tool=3_000, miss=True, cache=True, mode
         ({}, Scenario(thinking_cut=0.5), {"thinking": 1_000}),
         (
             {},
-            Scenario(ttl="1h", name_only=SKILL) | Scenario(without=SKILL | WORKFLOW, repairs=True, model=SONNET),
+            Scenario(ttl="1h", name_only=SKILL)
+            | Scenario(without=SKILL | WORKFLOW, repairs=True, model=SONNET),
             {"ttl": "1h", "skill": 0, "tool": 0, "miss": False, "model": SONNET},
         ),
     ],
 )
 def test_a_replay_costs_what_the_other_session_would_have(home, recorded, scenario, otherwise):
-    work("real", **recorded).save(home)
     work("other", **otherwise).save(home)
-    expected = report("ledger", "--session", "other")["totals"]["usd"]
+    expected = report("ledger")["totals"]["usd"]
+    work("real", **recorded).save(home)
     assert replay("real").play(scenario).usd == approx(expected, rel=0.002)
 
 
@@ -129,11 +147,10 @@ def test_only_an_identical_read_that_is_still_in_the_context_becomes_a_pointer(h
 
 def test_overlapping_levers_save_less_together_than_apart(home):
     work("real").save(home)
-    played, hour, pings = replay(), Scenario(ttl="1h"), Scenario(pings=4)
-    assert played.saving(pings).outcome.misses_avoided == played.saving(hour).outcome.misses_avoided == 1
-    assert played.saving(hour, given=pings).low < played.saving(hour).low
-    together = played.saving(pings).low + played.saving(hour, given=pings).low
-    assert played.saving(hour | pings).low == approx(together)
+    played, repairs, skills = replay(), Scenario(repairs=True), Scenario(name_only=SKILL)
+    # With the miss repaired, the description would have been read once more and written once less.
+    overlap = played.saving(skills).low - played.saving(skills, given=repairs).low
+    assert overlap == approx(4_000 * (WRITE - READ), rel=0.01)
 
 
 def test_a_model_without_a_price_is_refused(home):

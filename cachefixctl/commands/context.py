@@ -1,0 +1,52 @@
+import gc
+import os
+from typing import Any
+
+import click
+
+from cachefixctl.term.layout import print_json, print_lines, prose, styled
+from cachefixctl.term.output import json_option
+from cachefixctl.transcripts.options import filter_options
+from cachefixctl.transcripts.threads import BILLINGS
+
+JSON_FORMAT = 1
+METHOD = "Fitted to billed usage, at API list prices. Carried is tokens times calls."
+
+
+@click.command()
+@filter_options
+@click.option("--session", metavar="ID", help="One session, by the start of its id.")
+@click.option("--current", is_flag=True, help="The session that runs this, or else the latest.")
+@click.option("--by", type=click.Choice(("file", "command")), help="List the costliest of these.")
+@click.option("--billing", type=click.Choice(BILLINGS), help="Only calls that were paid for this way.")
+@click.option("--no-subagents", "subagents", flag_value=False, default=True, help="Leave out subagents.")
+@click.option("--all", "everything", is_flag=True, help="Show every row.")
+@click.option("--no-index", "keep", flag_value=False, default=True, help="Use no index, and keep nothing.")
+@json_option
+def command(
+    current: bool, by: str | None, everything: bool, keep: bool, as_json: bool, **chosen: Any
+) -> None:
+    """Show what you pay to carry in the context.
+
+    It splits the bill among the tools, skills, agents, MCP servers, instruction files and hooks in the
+    fixed prompt, and among the kinds of history. It reads Claude Code's transcripts, and needs no daemon.
+    """
+    if current and chosen["session"]:
+        raise click.UsageError("Choose one of --session and --current.")
+    if current:
+        chosen |= {"session": os.environ.get("CLAUDE_CODE_SESSION_ID"), "last": 1}
+    # Nothing that is made in bulk here is in a cycle, so looking for any is wasted time.
+    gc.disable()
+    click.get_current_context().call_on_close(gc.enable)
+    from cachefixctl.context.history import load
+    from cachefixctl.context.report import report
+    from cachefixctl.transcripts.selection import Filters
+
+    history = load(Filters(**chosen), keep=keep)
+    found = report(history, by)
+    if as_json:
+        print_json({"format": JSON_FORMAT, **found.facts})
+    elif history.tracks:
+        print_lines([*found.lines(everything), styled(prose(METHOD), "dim")])
+    for note in history.notes:
+        click.echo(prose(note, err=True), err=True)

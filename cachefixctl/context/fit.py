@@ -1,6 +1,7 @@
 """Turning an outline's characters into tokens, so that each context's parts add up to what was billed."""
 
 import re
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
@@ -51,7 +52,7 @@ def fit(transcripts: Sequence[Transcript], outlines: Iterable[Outline]) -> Itera
                         replace(step, owned=False) if call.session != session else step
                         for step, (call, _) in zip(track.steps, walked, strict=True)
                     ]
-                    yield replace(track, session=session, credential=outline.credential, steps=steps)
+                    yield replace(track, session=session, steps=steps)
 
 
 def _track(walked: list[_Walked], entries: list[Entry]) -> Track:
@@ -83,7 +84,7 @@ def _track(walked: list[_Walked], entries: list[Entry]) -> Track:
     changes, encode = contents.changes.values(), msgspec.msgpack.encode
     fixed = [each for each in changes if each.key.kind == parts.FIXED]
     history = [each for each in changes if each.key.kind != parts.FIXED]
-    return Track("", made[0].agent, "", steps, uses, repeats, encode(fixed), encode(history), encode(needs))
+    return Track("", made[0].agent, steps, uses, repeats, encode(fixed), encode(history), encode(needs))
 
 
 def _align(made: list[TranscriptCall], entries: list[Entry]) -> tuple[list[Entry], list[int]]:
@@ -95,8 +96,10 @@ def _align(made: list[TranscriptCall], entries: list[Entry]) -> tuple[list[Entry
     step_of: list[int] = []
     for number, call in enumerate(made):
         start, whole = len(step_of), Entry()
-        later = (place + 1 for place in places.get(call.message_id, ()) if place >= start)
-        for entry in entries[start : next(later, start) if call.context else start]:
+        own = places[call.message_id]
+        found = bisect_left(own, start)
+        end = own[found] + 1 if call.context and found < len(own) else start
+        for entry in entries[start:end]:
             step_of.append(number)
             whole.added = entry.added if entry.compacted else whole.added + entry.added
             whole.compacted |= entry.compacted
@@ -204,7 +207,7 @@ class _Contents:
         changes.tokens.append(tokens)
         self._held[key] += tokens
         self._total += tokens
-        if key.kind == parts.FIXED and key.type != parts.HOOK:
+        if key.is_lasting:
             self._lasting += tokens
 
 

@@ -127,8 +127,7 @@ def _update_outlines(tables: Tables, workers: Workers, files: list[str]) -> int:
         with suppress(OSError):
             now, before = Signature.of(os.stat(path)), known.get(path)
             if not before or before.signature != now:
-                grown = before and before.offset and now.inode == before.signature.inode
-                body = tables.outline(path) if grown else None
+                body = tables.outline(path) if before and _may_resume(before, now) else None
                 jobs.append(_ReadJob(path, now, (before, body) if before and body else None))
     sizes = [max(job.signature.size - (job.earlier[0].offset if job.earlier else 0), 0) for job in jobs]
     results = workers.map(_read_job, zip(jobs, sizes, strict=True), BATCH_BYTES)
@@ -138,6 +137,10 @@ def _update_outlines(tables: Tables, workers: Workers, files: list[str]) -> int:
                 tables.put_outline(job.path, *result)
             bar.update(size)
     return sum(sizes)
+
+
+def _may_resume(before: Progress, now: Signature) -> bool:
+    return before.offset > 0 and now.inode == before.signature.inode and now.size > before.signature.size
 
 
 def _read_job(job: _ReadJob) -> tuple[Progress, bytes] | None:

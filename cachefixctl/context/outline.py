@@ -44,6 +44,7 @@ class ThreadOutline(Struct, array_like=True):
 
     entries: list[Entry] = field(default_factory=lambda: [Entry()])
     # The rest is needed only to go on reading.
+    last_call: tuple[str, str] | None = None  # its message id and request id
     defined: list[tuple[Key, int]] = []
     open_calls: dict[str, Key] = {}
     holders: dict[int, int] = {}  # for a word's digest, the latest of `sources` that held the word
@@ -92,10 +93,11 @@ class ThreadOutline(Struct, array_like=True):
             self.reads[whole] = len(self.sources)
         self.add(key, characters, text)
 
-    def take_reply(self, message_id: str, message: Message) -> None:
-        entries = self.entries
-        if len(entries) == 1 or entries[-2].message_id != message_id:
-            entries[-1].message_id = message_id
+    def take_reply(self, request_id: str, message: Message) -> None:
+        """A reply has a row for each block. Some gateways give every reply the same message id."""
+        entries, call = self.entries, (message.id or request_id, request_id)
+        if call != self.last_call:
+            self.last_call, entries[-1].message_id = call, call[0]
             entries.append(Entry())
         for block in _blocks(message):
             if block.type in ("thinking", "redacted_thinking"):
@@ -131,14 +133,13 @@ class ThreadOutline(Struct, array_like=True):
 
 class Outline(Struct, array_like=True):
     threads: dict[str, ThreadOutline] = {}  # by agent
-    credential: str = ""
     shapes: dict[str, list[tuple[Key, int]]] = {}
 
     def take(self, row: Row, own_agent: str) -> None:
         agent = (row.agent_id or own_agent or UNNAMED_AGENT) if row.is_sidechain else own_agent
         thread = self.threads.get(agent) or self.threads.setdefault(agent, ThreadOutline())
         if row.type == "assistant" and row.message:
-            thread.take_reply(row.message.id or row.request_id or "", row.message)
+            thread.take_reply(row.request_id or "", row.message)
         elif row.type == "user" and row.message:
             if row.is_compact_summary and not thread.entries[-1].compacted:
                 thread.compact()
@@ -154,13 +155,11 @@ class Outline(Struct, array_like=True):
                 self.shapes[row.shape_hash] = list(attachments.definitions(row.shape).items())
             if row.shape_hash in self.shapes:
                 thread.define(self.shapes[row.shape_hash])
-        elif row.type == "api-request-route":
-            self.credential = row.credential or ""
 
     def finished(self) -> "Outline":
         """Without what is needed only to go on reading."""
         threads = {agent: ThreadOutline(thread.entries) for agent, thread in self.threads.items()}
-        return Outline(threads, self.credential)
+        return Outline(threads)
 
 
 def agent_of(path: str) -> str:

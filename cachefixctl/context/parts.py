@@ -61,6 +61,11 @@ class Key(NamedTuple):
     def item(self) -> Item:
         return Item(self.type, self.name)
 
+    @property
+    def is_lasting(self) -> bool:
+        """Whether it is sent again after a compaction."""
+        return self.kind == FIXED and self.type != HOOK
+
 
 # The first context less all that the transcript shows. Clients before 2.1.358 record no tools.
 NOT_ITEMISED = Key(FIXED, "prompt and tools, not itemised", SYSTEM, DEFINITION)

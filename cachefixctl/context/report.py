@@ -47,7 +47,7 @@ def report(history: ContextHistory, by: str | None) -> Report:
 
     every, top = rows(breakdown.parts()), slice(ROWS_SHOWN)
     # The system prompt is never called, so the text shows no count for it.
-    fixed = [
+    fixed: list[Row] = [
         row | {"uses": None} if row["type"] == parts.SYSTEM else row
         for row in every
         if row["kind"] == parts.FIXED

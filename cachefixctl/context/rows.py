@@ -43,7 +43,6 @@ class Row(Struct, rename="camel", gc=False):
     rendered: Any = None  # an attachment as the model saw it
     shape_hash: str | None = None
     shape: Shape | None = None
-    credential: str | None = None
 
 
 _decode = msgspec.json.Decoder(Row).decode

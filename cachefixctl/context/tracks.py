@@ -57,7 +57,6 @@ class Track(Struct, array_like=True, dict=True):
 
     session: str
     agent: str
-    credential: str  # as the client names it; empty before 2.1.358
     steps: list[Step]
     uses: list[tuple[int, Item]]
     repeats: list[tuple[int, int, int]]  # a step, the step of the Read result that it repeats, and tokens

@@ -20,9 +20,21 @@ class Cut(Struct, gc=False):
 
     fixed: float = 0
     fixed_new: float = 0  # the part of `fixed` that this call would have added to its messages
-    thinking: float = 0
-    thinking_new: float = 0  # the part of `thinking` that the call before would have produced
+    history: float = 0  # thinking and hook output, which a compaction would have removed anyway
+    history_new: float = 0  # the part of `history` that this call would have added
+    output: float = 0  # thinking that the call before would have produced
     loaded: float = 0  # deferred definitions that must be loaded before this call, in a call of its own
+
+    def take(self, key: Key, tokens: float) -> None:
+        """Leave out a change to the context. It is negative if the client itself dropped the tokens."""
+        new = max(tokens, 0)
+        if key.is_lasting:
+            self.fixed += tokens
+            self.fixed_new += new if key.detail != parts.DEFINITION else 0
+        else:
+            self.history += tokens
+            self.history_new += new
+            self.output += new if key == parts.THOUGHT else 0
 
 
 def cuts_of(track: Track, scenario: Scenario) -> dict[int, Cut]:
@@ -31,17 +43,14 @@ def cuts_of(track: Track, scenario: Scenario) -> dict[int, Cut]:
         for changes in track.fixed:
             if _is_taken_off(changes.key, scenario):
                 for step, tokens in zip(changes.steps, changes.tokens, strict=True):
-                    cuts[step].fixed += tokens
-                    if tokens > 0 and changes.key.detail != parts.DEFINITION:
-                        cuts[step].fixed_new += tokens
+                    cuts[step].take(changes.key, tokens)
     if scenario.deferred:
         _defer(track, scenario.deferred - scenario.without, cuts)
     if scenario.thinking_cut:
         for changes in track.history:
             if changes.key == parts.THOUGHT:
                 for step, tokens in zip(changes.steps, changes.tokens, strict=True):
-                    cuts[step].thinking += tokens * scenario.thinking_cut
-                    cuts[step].thinking_new += max(tokens, 0) * scenario.thinking_cut
+                    cuts[step].take(changes.key, tokens * scenario.thinking_cut)
     return dict(cuts)
 
 

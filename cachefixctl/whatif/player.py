@@ -14,7 +14,7 @@ from cachefixctl.context.tracks import Step, Track
 from cachefixctl.whatif.cuts import Cut
 from cachefixctl.whatif.runs import Run
 from cachefixctl.whatif.scenario import Refinding, Scenario
-from cachefixd.accounting.ping_policy import MARGIN_SECONDS
+from cachefixd.accounting.ping_policy import MARGIN_SECONDS, SHORTEST_PAUSE
 from cachefixd.api.prices import MILLION
 from cachefixd.api.ttl import TTL_SECONDS
 
@@ -64,7 +64,7 @@ class Player:
         self._outcome = Outcome()
         # Tokens that the recorded context has and the replayed one lacks.
         self._fixed_cut = self._history_cut = 0.0
-        self._thinking_cut = 0.0  # the part of `_history_cut` that is thinking
+        self._never_added = 0.0  # the part of `_history_cut` that `_cuts` kept out
         self._cached = 0.0
         self._compacted_at = 0  # history from before this step is gone
         self._found_again: set[int] = set()
@@ -99,12 +99,12 @@ class Player:
         # The part of the context that an intact cache would have served.
         reusable: float = step.first_read + step.missed
         if step.restart:
-            self._history_cut = self._thinking_cut = self._compacted_at = 0
+            self._history_cut = self._never_added = self._compacted_at = 0
         reusable -= self._fixed_cut + self._history_cut
         cut = self._cuts.get(number)
         if cut:
             reusable += self._apply(cut)
-            cost -= cut.thinking_new * self._output_kept * rates.output
+            cost -= cut.output * self._output_kept * rates.output
         if self._repeats:
             for source, tokens in self._repeats.get(number, ()):
                 if source >= self._compacted_at:
@@ -115,7 +115,7 @@ class Player:
             self._history_cut -= floor - context
             reusable, context = reusable + floor - context, floor
         uncached, read = min(step.context - step.cached, context), reusable
-        if step.restart or step.missed or step.gap > MARGIN_SECONDS or not step.cached:
+        if step.restart or step.missed or step.gap >= SHORTEST_PAUSE or not step.cached:
             pings = self._pings_before(step)
             cost += pings * self._cached * rates.cache_read
             read = self._found(step, reusable, pings)
@@ -130,7 +130,7 @@ class Player:
         cost += (step.input - step.context + step.cached) * rates.input
         if context > self._limit and not step.restart:
             cost, context = self._compact(run, write_rate, cost, context, context - reusable)
-        added = self._lost(number, step) if self._compacted_at and number in self._needs else 0
+        added = self._needed_again(number, step) if self._compacted_at and number in self._needs else 0
         self._history_cut -= added
         if cut and cut.loaded:
             self._fixed_cut -= cut.loaded
@@ -143,12 +143,12 @@ class Player:
 
     def _apply(self, cut: Cut) -> float:
         """Take a step's cut. Returns how that changes the part of the context that could be read."""
-        # Thinking that the client drops cannot give back more than has been cut since the last compaction.
-        thinking = max(cut.thinking, cut.thinking_new - self._thinking_cut)
+        # What the client drops cannot give back more than has been cut since the last compaction.
+        history = max(cut.history, cut.history_new - self._never_added)
         self._fixed_cut += cut.fixed
-        self._history_cut += thinking
-        self._thinking_cut += thinking
-        return cut.fixed_new - cut.fixed + cut.thinking_new - thinking
+        self._history_cut += history
+        self._never_added += history
+        return cut.fixed_new - cut.fixed + cut.history_new - history
 
     def _pings_before(self, step: Step) -> int:
         pings = min(int(step.gap // ((self._ttl or step.ttl) - MARGIN_SECONDS)), self._pings)
@@ -197,18 +197,18 @@ class Player:
             return cost, context
         kept = max(step.fixed - self._fixed_cut, 0)
         self._history_cut += context - after
-        self._compacted_at, self._thinking_cut = run.number, 0
+        self._compacted_at, self._never_added = run.number, 0
         self._found_again.clear()
         self._outcome.compactions += step.owned
         cost += SUMMARY_TOKENS * rates.output + kept * rates.cache_read + (after - kept) * write_rate
         return cost, after
 
-    def _lost(self, number: int, step: Step) -> float:
+    def _needed_again(self, number: int, step: Step) -> float:
         """The tokens that this call's reply needs, and that must first be found again."""
-        lost = 0
+        needed = 0
         for source, identity, tokens, quoted in self._needs[number]:
             if source < self._compacted_at and (quoted or self._wide) and identity not in self._found_again:
                 self._found_again.add(identity)
-                lost += tokens
-        self._outcome.lookups += bool(lost and step.owned)
-        return lost
+                needed += tokens
+        self._outcome.lookups += bool(needed and step.owned)
+        return needed

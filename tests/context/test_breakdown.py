@@ -45,6 +45,15 @@ def test_a_compaction_ends_the_history_and_keeps_the_fixed_prompt(home):
     assert sizes["summary"] == approx([0, 0, 2_000, 2_000], rel=0.01)
 
 
+def test_calls_that_share_a_message_id_are_told_apart(home):
+    session = Session().say().use("Read", 5_000).use("Grep", 2_000).call()
+    for row in session.rows:
+        row["message"]["id"] = "same"
+    session.save(home)
+    sizes = {name: part["tokens"] for name, part in by_name(report("context"), "result").items()}
+    assert sizes == approx({"Read": 5_000, "Grep": 2_000}, rel=0.01)
+
+
 def random_sessions(home, seed):
     pick = random.Random(seed)
     for name, agent in (("s1", None), ("s1", "a1"), ("s2", None)):

@@ -11,7 +11,7 @@ from cachefixctl.whatif.offers import offers
 from cachefixctl.whatif.replay import Replay
 from cachefixctl.whatif.scenario import Refinding, Scenario
 from cachefixd.base.errors import UserError
-from tests.context.sessions import OUTPUT, READ, WRITE, Session, report
+from tests.context.sessions import OUTPUT, READ, WRITE, Session, filler, report
 from tests.context.test_breakdown import random_sessions
 from tests.ledger import rows
 
@@ -151,6 +151,14 @@ def test_overlapping_levers_save_less_together_than_apart(home):
     # With the miss repaired, the description would have been read once more and written once less.
     overlap = played.saving(skills).low - played.saving(skills, given=repairs).low
     assert overlap == approx(4_000 * (WRITE - READ), rel=0.01)
+
+
+def test_hook_output_that_a_compaction_removes_is_saved_only_until_then(home):
+    session = Session().say()
+    session.add(rows.attachment("hook_success", hookEvent="SessionStart", content=filler(5_000)), 5_000)
+    session.use("Grep", 90_000).use("Grep", 20_000).call().call().call().save(home)
+    saving = replay().saving(Scenario(without=frozenset({Item("hook", "hook")})), Scenario(window=150_000))
+    assert saving.low == approx(5_000 * (WRITE + 2 * READ), rel=0.01)
 
 
 def test_a_model_without_a_price_is_refused(home):

@@ -1,6 +1,6 @@
 """The breakdown as tables, for the terminal and for JSON."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from cachefixctl.context import parts
 from cachefixctl.context.breakdown import Breakdown, Part, series
@@ -11,7 +11,7 @@ from cachefixctl.term.layout import bold, counted
 from cachefixctl.term.report import USD, Column, Report, Row, Table, percent, whole
 from cachefixctl.term.text import printable
 from cachefixctl.transcripts.money import rounded
-from cachefixctl.transcripts.selection import ratio
+from cachefixctl.transcripts.selection import Selection, ratio
 
 ROWS_SHOWN = 12
 NAME_WIDTH = 30
@@ -69,22 +69,20 @@ def report(history: ContextHistory, by: str | None) -> Report:
         ]
     if len(selection.sessions) == 1:
         facts["series"] = series(history, *selection.sessions)._asdict()
-    total = f"{dollars(bill['usd'])} for {counted(bill['calls'], 'call')}"
-    headline = [bold(f"{total} in {counted(len(selection.sessions), 'session')}")]
-    if period := selection.period():
-        headline[0] += f", {period[0]} to {period[1]}"
+    return Report(tables, list(_headline(selection, fixed)), facts)
+
+
+def _headline(selection: Selection, fixed: list[Row]) -> Iterator[str]:
+    for billing, part in (selection.by_billing() if selection.is_mixed else {"": selection}).items():
+        amount = dollars(part.total.dollars) + (f" ({billing})" if billing else "")
+        first, last = part.period() or ("", "")
+        calls, sessions = counted(part.total.calls, "call"), counted(len(part.sessions), "session")
+        yield bold(f"{amount} for {calls} in {sessions}") + f", {first} to {last}"
     if selection.is_mixed:
-        shares = (f"{dollars(part.total.dollars)} {name}" for name, part in selection.by_billing().items())
-        headline += [
-            f"That is {', '.join(shares)}.",
-            "A subscription's dollars stand for quota; --billing shows each alone.",
-        ]
+        yield "The tables mix money with a subscription's quota; --billing shows each alone."
     if unused := [row for row in fixed if row["type"] in parts.CALLABLE and not row["uses"]]:
         cost = dollars(sum(row["usd"] for row in unused))
-        headline.append(
-            f"{cost} carried {counted(len(unused), 'item')} of the fixed prompt that went unused."
-        )
-    return Report(tables, headline, facts)
+        yield f"{cost} went on {counted(len(unused), 'item')} in the fixed prompt that nothing used."
 
 
 def _row(part: Part, bill: float | None) -> Row:

@@ -19,7 +19,6 @@ class Offer(Struct):
     last: float
     sessions: set[str] = field(default_factory=set)
     uses: int = 0
-    sessions_using: set[str] = field(default_factory=set)
 
     @property
     def days(self) -> float:
@@ -36,7 +35,7 @@ class Offer(Struct):
 def offers(history: ContextHistory) -> dict[Item, Offer]:
     """A session counts once, with its subagents. A use counts even where no listing was recorded."""
     found: dict[Item, Offer] = {}
-    uses: Counter[tuple[Item, str]] = Counter()
+    uses: Counter[Item] = Counter()
     for track in history.tracks:
         times: dict[tuple[int, int], tuple[float, ...]] = {}
         for item, spans in track.presence().items():
@@ -48,11 +47,10 @@ def offers(history: ContextHistory) -> dict[Item, Offer]:
                     offer = found.get(item) or found.setdefault(item, Offer(item, span[0], span[1]))
                     offer.first, offer.last = min(offer.first, span[0]), max(offer.last, span[1])
                     offer.sessions.add(track.session)
-        uses.update((item, track.session) for step, item in track.uses if track.steps[step].owned)
+        uses.update(item for step, item in track.uses if track.steps[step].owned)
     # A plugin's skill can be called without the plugin's name.
     short = {Item(item.type, item.name.partition(":")[2]): item for item in found if item.plugin}
-    for (item, session), count in uses.items():
+    for item, count in uses.items():
         if used := found.get(item) or found.get(short.get(item, item)):
             used.uses += count
-            used.sessions_using.add(session)
     return found

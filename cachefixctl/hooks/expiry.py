@@ -21,8 +21,13 @@ def on_start(event: Event) -> None:
 
 
 def on_prompt(event: Event) -> None:
-    if not event.in_subagent:
-        _notify(event, at_start=False)
+    if event.in_subagent:
+        return
+    _notify(event, at_start=False)
+    if pending := state.read(event.session)["expiry_pending"]:
+        if not event.last_call():  # otherwise the transcript has just been used in its place
+            event.for_user.append(pending)
+        state.update(event.session, {"expiry_pending": ""})
 
 
 def _notify(event: Event, *, at_start: bool) -> None:
@@ -47,14 +52,19 @@ def _notify(event: Event, *, at_start: bool) -> None:
     dollars = fastjson.number(event.fields, "estimated_cache_write_usd") or None
     if dollars is None and call and (rate := costs.rate(event, call, ttl)) is not None:
         dollars = context * rate
-    phrase = "expired_at_start" if at_start else "expired_at_prompt"
-    event.for_user.append(event.say(phrase, idle=span(idle), amount=costs.describe(event, context, dollars)))
-    if event.handoffs_on:
-        event.for_user.append(_handoff_advice(event))
+    amount = costs.describe(event, context, dollars)
+    advice = f" {_handoff_advice(event)}" if event.handoffs_on else ""
+
+    def notice(phrase: str) -> str:
+        return event.say(phrase, idle=span(idle), amount=amount) + advice
+
+    event.for_user.append(notice("expired_at_start" if at_start else "expired_at_prompt"))
+    # A fork has no transcript until its first prompt has been sent, so then `call` is None.
     if not at_start or _is_shown_at_start(event):
-        # A fork has no transcript yet. Any time after the last call serves to mark this pause as told.
         told = call.timestamp if call else time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         state.update(event.session, {"expiry_told": told})
+    elif not call:
+        state.update(event.session, {"expiry_pending": notice("expired_at_prompt")})
 
 
 def _is_shown_at_start(event: Event) -> bool:

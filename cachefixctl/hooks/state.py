@@ -29,6 +29,7 @@ _BLANK = {
     "handoff_asked": False,
     "handoff_loaded_ns": 0,  # the modification time that its handoff had when it was loaded
     "expiry_told": "",  # the expiry notice has been given for calls up to this time
+    "expiry_pending": "",  # a notice from the start of a fork, to be shown with its first prompt
 }
 
 

@@ -100,12 +100,12 @@ def test_an_unattended_run_hands_off_with_no_permission_at_all(client, api, vers
     assert "loaded the handoff" in shown_to_user(client)
 
 
-def test_a_fork_gets_the_expiry_notice_before_its_prompt(client):
+def test_a_fork_gets_the_expiry_notice_once(client):
     client.env |= {"CONTEXT_LIMIT": "1000", "HANDOFF_HOURS": "0"}
     client.run("Hello")
     make_idle(client)
     client.fork("I am back")
-    assert shown_to_user(client).count("Your next prompt will pay again") == 1
+    assert shown_to_user(client).count("again to cache") == 1
 
 
 @pytest.mark.parametrize("version", VERSIONS)

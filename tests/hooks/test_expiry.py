@@ -60,3 +60,10 @@ def test_a_fork_is_told_at_its_start_and_not_again(session):
     given = {"context_tokens": 161_000, "estimated_cache_write_usd": 1.2, "seconds_since_last_response": 7300}
     assert "after 2h 01m idle" in session.start("fork", prompt_cache_likely_expired=True, **given).user
     assert session.add(call(160_000, ago=7300)).prompt().silent
+
+
+def test_a_fork_outside_a_terminal_is_told_with_its_first_prompt(project):
+    session = Session(project, CLAUDE_CODE_ENTRYPOINT="sdk-cli")
+    session.start("fork", prompt_cache_likely_expired=True, context_tokens=161_000)
+    assert "This prompt pays again to cache 161k" in session.prompt().user
+    assert session.prompt().silent

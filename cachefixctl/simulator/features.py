@@ -28,6 +28,7 @@ def _find(request: Request) -> Iterator[tuple[Feature, str | None]]:
                 yield feature, f"messages.{i}.content.{j}"
     flags: dict[Feature, object] = {
         "ping": request.parameters.get("max_tokens") == 0,
+        "diagnostics": request.setting("diagnostics"),
         "tool-marker": any(tool.marker for tool in request.tools),
         "system-marker": any(block.marker for block in request.system),
         "message-marker": any(block.marker for _, _, block in request.content),

@@ -21,6 +21,7 @@ Feature = Literal[
     "tool-addition-by-definition",
     "tool-search-result",  # a `tool_reference` in a tool result
     "ping",  # `max_tokens: 0`
+    "diagnostics",
     "trailing-thinking-dropped",  # the last reply has no thinking, though an earlier one has
     "open-call-thinking-dropped",  # the same, while the request answers that reply's tool call
     "thinking-dropped-with-system-messages",  # the same, in a history that has system messages

@@ -4,6 +4,7 @@ from cachefixctl.verify.api import Answer, Json
 from cachefixctl.verify.outcomes import Failed, Inconclusive
 from cachefixctl.verify.prompts import (
     LOOKUP,
+    MARKER,
     after,
     marked,
     message,
@@ -31,11 +32,12 @@ PARALLEL_CALLS = LOOKBACK + 1
 
 
 async def markers_added(trial: Trial) -> None:
-    """A conversation that begins without markers gets them on the system prompt and the last block."""
+    """A conversation that begins without markers gets them on the tools, the system prompt and its end."""
     messages = [message("user", text(f"{unique()} {puzzle(600)}"))]
     first = whole(control(await trial.send(messages, system=[trial.system], max_tokens=WHOLE_REPLY)))
     messages += after(first, "Thank you.")
-    written = accepted(await trial.send(marked(messages)), "the request with markers")
+    tools = [*trial.tools[:-1], trial.tools[-1] | MARKER]
+    written = accepted(await trial.send(marked(messages), tools=tools), "the request with markers")
     if written.usage.cached < first.usage.prompt:
         raise Failed(f"the markers cached {written.usage.cached:,} of {written.usage.prompt:,} tokens")
     longer = marked(with_blocks(messages, text("Reply with OK.")))
@@ -65,6 +67,12 @@ async def lookback_over_runs(trial: Trial) -> None:
     # The calls are made up, so a refusal of them says nothing about the lookback.
     answer = control(await trial.send(marked(messages)))
     keeps_cache(answer, written, f"a marker after {PARALLEL_CALLS} parallel tool calls")
+
+
+async def diagnostics(trial: Trial) -> None:
+    messages, written = await _write_entry(trial)
+    answer = await trial.send(marked(messages), diagnostics={"previous_message_id": None})
+    keeps_cache(answer, written, "the request with `diagnostics`")
 
 
 async def ping(trial: Trial) -> None:

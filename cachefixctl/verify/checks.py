@@ -120,6 +120,12 @@ CHECKS = (
         MARKER_MOVER,
         cache_checks.lookback_over_runs,
     ),
+    Check(
+        "diagnostics",
+        "Asking for diagnostics keeps the cache",
+        ("cache-diagnostics",),
+        cache_checks.diagnostics,
+    ),
     Check("ping", "A ping reads the cache and has no output", KEEP_ALIVE, cache_checks.ping),
     Check(
         "ping-renews", "A ping renews the cache's lifetime", KEEP_ALIVE, cache_checks.ping_renews, slow=True

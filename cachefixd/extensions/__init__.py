@@ -22,6 +22,7 @@ from cachefixd.extensions.read_dedupe import ReadDedupe
 from cachefixd.extensions.reminder_restore import ReminderRestore
 from cachefixd.extensions.request_capture import RequestCapture
 from cachefixd.extensions.sort_stabilization import SortStabilization
+from cachefixd.extensions.tool_defer import ToolDefer
 from cachefixd.extensions.tool_set_pin import ToolSetPin
 from cachefixd.extensions.ttl_management import TtlManagement
 from cachefixd.extensions.usage_log import UsageLog
@@ -35,6 +36,7 @@ EXTENSIONS: tuple[type[Extension[Any]], ...] = (
     IdentityNormalization,
     FingerprintStrip,
     SortStabilization,
+    ToolDefer,
     StandaloneReminderStrip,
     ContentStrip,
     ReadDedupe,

@@ -62,6 +62,10 @@ def test_the_documented_rules_pass_and_only_the_control_is_refused():
     assert report.calls == len(api.log)
 
 
+def test_checks_name_extensions_that_exist():
+    assert {name for check in CHECKS for name in check.extensions} <= {each.name for each in EXTENSIONS}
+
+
 FEATURES = {
     "user-note": ("user-note", NOTES),
     "user-note-after-results": ("user-note-after-result", NOTES),
@@ -89,6 +93,9 @@ CHANGES = [
         for marker in ("message-marker", "system-marker")
         for effect in ("refused", "unbinding", "ignored")
     ),
+    ({"refused": {"tool-marker"}}, "markers-added", {"auto-cache"}),
+    ({"refused": {"diagnostics"}}, "diagnostics", {"cache-diagnostics"}),
+    ({"uncached": {"diagnostics"}}, "diagnostics", {"cache-diagnostics"}),
     ({"lookback": 19}, "lookback", MARKERS),
     ({"runs_are_one_position": False}, "lookback-runs", MARKERS),
     ({"refused": {"ping"}}, "ping ping-renews", {"keep-alive"}),
@@ -165,7 +172,7 @@ def test_the_report_is_fit_to_paste():
     arn = "arn:aws:bedrock:us-east-1:123456789012:inference-profile/us.anthropic.claude-opus-5-6"
     done = command(api, "--yes", "--model", arn, ANTHROPIC_API_KEY="key-SECRET\n")
     assert done.returncode == 1
-    assert done.stdout.startswith("18 checks: 16 passed, 1 failed, 1 not tried\n")
+    assert done.stdout.startswith("19 checks: 17 passed, 1 failed, 1 not tried\n")
     assert done.stdout.endswith("cachefixctl disable tool-set-pin\n")
     assert "status 422" in done.stdout and "add --wait" in done.stdout
     assert not re.search(r"SECRET|10\.1|127\.0|123456789012|\x1b", done.stdout)

@@ -93,5 +93,5 @@ def test_the_tools_come_back_when_search_is_turned_off(client, api, daemon, load
     client.resume("Once more", [client.read("b.py")])
     tools = set(main_thread(api)[-1].view.tools)
     assert tools >= RARE and "ToolSearch" not in tools
-    print("misses", len(api.misses), [each.error for each in api.rejections])
     assert not api.rejections
+    assert not api.misses

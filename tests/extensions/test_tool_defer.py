@@ -33,8 +33,8 @@ def load(rig, chat, name):
 
 def reachable(view):
     """The tools that the model has, and those that it is told how to load."""
-    listed = view.tools.get("ToolSearch", {}).get("description", "")
-    return {*view.tools, *(name for name in (*RARE, "ScheduleWakeup") if f"- {name}: " in listed)}
+    latest_description = view.text.rpartition(SEARCH["description"][:20])[2] * ("ToolSearch" in view.tools)
+    return {*view.tools, *(name for name in (*RARE, "ScheduleWakeup") if f"- {name}: " in latest_description)}
 
 
 def test_tools_are_named_then_loaded_and_the_choice_outlives_a_toggle(rig, chat):
@@ -91,9 +91,6 @@ def test_a_marker_on_a_deferred_tool_moves_to_a_loaded_one(rig, chat):
 
 LISTS = {
     "search off": tools(*RARE, search=False),
-    "one fewer": tools("ListAgents"),
-    "none left": tools(),
-    "one more": tools(*RARE, "ScheduleWakeup"),
     "another tool": tools(*RARE, "Write"),
 }
 

@@ -4,7 +4,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cachefixctl.ledger import charts
 from cachefixctl.ledger.fitting import project_label
-from cachefixctl.ledger.query import HEADINGS, LIST_PRICES, Ledger
+from cachefixctl.ledger.query import HEADINGS, Ledger
 from cachefixctl.ledger.views import misses, overview, periods, sessions, spending
 from cachefixctl.term import report
 from cachefixctl.term.figures import dollars, tokens
@@ -32,7 +32,7 @@ def render(ledger: Ledger) -> str:
         if selection.threads
     ]
     template = environment.get_template("ledger.html")
-    return template.render(parts=parts, kinds=KINDS, notes=[*ledger.notes(), LIST_PRICES])
+    return template.render(parts=parts, kinds=KINDS, notes=[*ledger.notes(), ledger.price_note()])
 
 
 def _figures(selection: Selection, cap: int) -> dict[str, object]:

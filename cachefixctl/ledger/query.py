@@ -27,6 +27,11 @@ from cachefixctl.transcripts.threads import BILLED, SUBSCRIPTION, UNKNOWN
 
 JSON_FORMAT = 1
 LIST_PRICES = "Dollars are API list prices. On a subscription they stand for quota."
+# Said instead where all calls were paid for in one known way.
+PAID_BY: dict[tuple[str, ...], str] = {
+    (BILLED,): "These calls were billed by the token. Dollars are API list prices.",
+    (SUBSCRIPTION,): "A subscription covered these calls. Dollars are list prices and stand for quota.",
+}
 HEADINGS = {
     BILLED: "Billed by the token",
     SUBSCRIPTION: "Covered by a subscription",
@@ -85,7 +90,7 @@ class Ledger:
             if billing:
                 lines += [styled(f"── {HEADINGS[billing]} ──", "cyan"), ""]
             lines += fitted_lines(self._report(part, on_screen=True), self.query.everything)
-        return [*lines, *notes, styled(LIST_PRICES, "dim")]
+        return [*lines, *notes, styled(self.price_note(), "dim")]
 
     def csv(self) -> str:
         """A mixed selection has separate rows for each kind of billing, named in a last column."""
@@ -113,6 +118,9 @@ class Ledger:
 
     def notes(self) -> list[str]:
         return self.history.notes(self.selection)
+
+    def price_note(self) -> str:
+        return PAID_BY.get(tuple(self.selection.billings), LIST_PRICES)
 
     def _data(self, selection: Selection) -> dict[str, Any]:
         return {**_totals(selection), **self._report(selection).data()}

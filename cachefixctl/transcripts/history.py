@@ -42,6 +42,9 @@ class History(NamedTuple):
             notes.append(
                 f"No calls match. The transcripts run from {first} to {last}; widen the dates or filters."
             )
+        if self.threads and os.environ.get("CLAUDE_CONFIG_DIR"):
+            missing = (folder for folder in self.folders if not os.path.exists(folder))
+            notes += [f"CLAUDE_CONFIG_DIR names {folder}, which does not exist." for folder in missing]
         notes += self.faults
         if unpriced := selection.unpriced_models():
             notes.append(

@@ -187,7 +187,7 @@ def _read(tables: IndexTables, workers: Workers, jobs: list[_Job], root: str) ->
                 failed[job.path] = None
                 continue
             chunks, digest = result
-            # Until its last range is in, a file looks like one that has grown since.
+            # The stored size is that of what has been read, so an interrupted run goes on from there.
             state = (*job.signature._replace(size=job.end), chunks[-1].end, digest)
             if file := job.file or added.get(job.path):
                 tables.update(file, state, chunks)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cachefixctl.transcripts.scan import MAX_LINE_BYTES
 
-EXCERPT = 60
+EXCERPT_CHARACTERS = 60
 LINES_SEARCHED = 50
 
 
@@ -20,5 +20,5 @@ def opening_prompt(path: Path) -> str | None:
                     content = row["message"]["content"]
                     text = content if isinstance(content, str) else content[-1]["text"]
                     if not text.startswith("<"):  # the client's own notes, such as a command's output
-                        return " ".join(text.split())[:EXCERPT]
+                        return " ".join(text.split())[:EXCERPT_CHARACTERS]
     return None

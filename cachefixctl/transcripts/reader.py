@@ -20,7 +20,7 @@ def find_transcripts(folder: Path) -> Listing:
     """The transcripts at any depth. Links are followed, but no folder is entered twice."""
     listing = Listing({}, [])
     waiting = [str(folder)]
-    linked: list[str] = []  # entered last, so that a folder keeps its real name
+    linked: list[str] = []  # entered last, so that a folder that is also linked to is found by its real name
     entered: set[tuple[int, int]] = set()
     while waiting or linked:
         path = (waiting or linked).pop()
@@ -69,7 +69,7 @@ def _files_in(source: Path) -> Iterator[str]:
 def _read(path: str) -> Transcript:
     with open(path, "rb") as file:
         status = os.fstat(file.fileno())
-        packed = [
+        chunks = [
             PackedChunk.of(chunk) for cut in ranges(path, 0, status.st_size) for chunk in scan(file, *cut)
         ]
-    return Transcript(path, "", status.st_mtime, packed)
+    return Transcript(path, "", status.st_mtime, chunks)

@@ -39,7 +39,7 @@ def test_the_ledger_totals_what_the_simulator_billed(client, api, director, subs
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_a_model_switch_is_found_with_the_tokens_that_it_lost(client, api, version):
+def test_a_model_switch_is_found_with_the_tokens_that_it_missed(client, api, version):
     client.run("Look around", [client.read(name) for name in FILES * 2])
     cached = api.log[-1].usage.cache_read + api.log[-1].usage.cache_write
     client.resume("Look again", [], "--model", "claude-opus-4-6")

@@ -88,6 +88,7 @@ def test_a_damaged_file_is_named_and_left_alone(ledger, mixed, name):
 def test_a_cloud_providers_calls_are_billed(ledger, folder):
     write(folder, "s", [assistant("bdrk_01", output=DOLLAR)])
     assert dollars_by_billing(ledger) == {"billed": 1}
+    assert "These calls were billed" in ledger.text("sessions")
 
 
 def windows(ledger):

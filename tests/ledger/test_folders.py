@@ -41,6 +41,7 @@ def test_the_variable_lists_the_folders_to_read(ledger, home, listed, output):
         write(home / name, name, [assistant(name, output=count)])
     os.environ["CLAUDE_CONFIG_DIR"] = listed
     assert ledger.totals()["output"] == output
+    assert ("does not exist" in " ".join(ledger.text().split())) == ("missing" in listed)
 
 
 def test_a_session_copied_to_another_folder_counts_once(ledger, folder, home):

@@ -47,6 +47,7 @@ class Baseline(NamedTuple):
     cached_at: float
     seen: SeenCall | None  # None after a restart or a rewind
     matched: bool  # by the journal, so that the plan's changes are against this request
+    last_turn: int  # where its last turn is in the new request
 
 
 class Baselines:
@@ -58,13 +59,13 @@ class Baselines:
         previous, (turn, seen) = plan.previous, self._continued(plan)
         if previous and previous.depth >= turn:
             if not seen or seen.request.id != previous.id:
-                return Baseline(previous, previous.cached, previous.cached_at, None, matched=True)
+                return Baseline(previous, previous.cached, previous.cached_at, None, True, previous.depth)
             # The journal's figures lag if this request arrived before the last reply was read to its end.
-            return Baseline(previous, seen.cached, max(previous.cached_at, seen.started), seen, matched=True)
+            return Baseline(previous, seen.cached, max(previous.cached_at, seen.started), seen, True, turn)
         if seen is None:
             return None
         cached_at = max(seen.started, self._pinged.get(seen.request.conversation) or 0)
-        return Baseline(seen.request, seen.cached, cached_at, seen, matched=False)
+        return Baseline(seen.request, seen.cached, cached_at, seen, False, turn)
 
     def remember(self, plan: Plan, seen: SeenCall) -> None:
         turn, superseded = self._continued(plan)

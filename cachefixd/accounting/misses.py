@@ -65,8 +65,13 @@ def miss_size(plan: Plan, call: Call, usage: Usage, baseline: Baseline | None) -
         # Later requests hold the summary too, and one of those may be the first that we see.
         return usage.cache_write if not plan.incoming.prompt.depth and _opens_with_summary(plan) else 0
     # A side question leaves the end of its prompt unmarked on purpose.
-    prompt = usage.cached if call.thread == "auxiliary" or not usage.context else usage.prompt
-    return missed_tokens(baseline.cached, prompt, usage.first_read)
+    tokens = usage.cached if call.thread == "auxiliary" else usage.prompt
+    if baseline.last_turn < baseline.request.depth:
+        # With turns dropped, new ones take their place in the counts. Their share is estimated from bytes.
+        prompt = plan.incoming.prompt
+        old_share = prompt.size_from(TOOLS, baseline.last_turn) / prompt.size_from(TOOLS, prompt.depth)
+        tokens = round(tokens * old_share)
+    return missed_tokens(baseline.cached, tokens, usage.first_read)
 
 
 def diagnose(
@@ -232,7 +237,7 @@ class _Comparison:
             return Diagnosis(cause, "client", cause.meaning, _COMPARE, PrefixChange(slot, ""))
         if (turn := self._first_other_turn()) is None:
             return None
-        shorter = self.seen.request.depth <= self.baseline.request.depth
+        shorter = self.baseline.last_turn < self.baseline.request.depth
         detail = "messages were dropped from the history" if shorter else "earlier messages were changed"
         advice = "All that follows such a change is written again. Drop history seldom, and much at a time."
         return Diagnosis(Cause.HISTORY, "client", detail, advice, PrefixChange(turn, ""))

@@ -1,7 +1,10 @@
 """Anthropic's list prices, taken from genai-prices.
 
-That library is slow to import and stays in memory, so a child process reads it once per installed
-version and the result is kept in the user's cache folder.
+That library is slow to import and stays in memory, so its table is kept as JSON. One copy ships beside this
+file, and is used if it came from the installed version. For any other version, a child process reads the
+library once, and the result is kept in the user's cache folder.
+
+To renew the shipped copy: python -m cachefixd.api.price_table > cachefixd/api/list_prices.json
 """
 
 import functools
@@ -14,11 +17,8 @@ from contextlib import suppress
 from importlib.util import find_spec
 from typing import Any
 
-import platformdirs
-
-from cachefixd.base.folders import APP
-
 FORMAT = 1
+SHIPPED = os.path.join(os.path.dirname(__file__), "list_prices.json")
 
 _PRICE_NAMES = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok")
 
@@ -29,24 +29,24 @@ Table = dict[str, list[list[float]]]
 @functools.cache
 def load() -> tuple[Table, float]:
     """The table, and the time of the next announced change. Raises OSError if the library cannot be read."""
-    source = [FORMAT, *_installed_version()]
-    path = platformdirs.user_cache_path(APP) / "prices.json"
-    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-        kept = json.loads(path.read_bytes())
-        if kept["source"] == source and time.time() < kept["until"]:
-            return _checked(kept["models"]), kept["until"]
+    if shipped := _read(SHIPPED):
+        return shipped
 
     import subprocess
 
+    from cachefixd.base import paths
     from cachefixd.base.files import write_atomically
 
+    path = paths.cache_dir() / "prices.json"
+    if kept := _read(path):
+        return kept
     # -P: hooks run in the user's project, whose modules must not be imported.
     child = subprocess.run([sys.executable, "-P", __file__], stdin=subprocess.DEVNULL, capture_output=True)
     if child.returncode:
         raise OSError("genai-prices could not be read")
     fresh = json.loads(child.stdout)
     with suppress(OSError):
-        write_atomically(path, json.dumps(fresh | {"source": source}).encode())
+        write_atomically(path, child.stdout)
     return _checked(fresh["models"]), fresh["until"]
 
 
@@ -58,10 +58,20 @@ def library_file() -> str:
     return spec.origin
 
 
-def _installed_version() -> list[str]:
-    """The name of the library's `.dist-info` folder. `importlib.metadata` takes longer than all the rest."""
+def _read(path: str | os.PathLike[str]) -> tuple[Table, float] | None:
+    """None if the file is missing, damaged, out of date or from another version of the library."""
+    source = _source()
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError), open(path, "rb") as file:
+        kept = json.load(file)
+        if kept["source"] == source and time.time() < kept["until"]:
+            return _checked(kept["models"]), kept["until"]
+    return None
+
+
+def _source() -> list[int | str]:
+    """The format, and the library's version from its `.dist-info` folder. `importlib.metadata` is slow."""
     beside = os.listdir(os.path.dirname(os.path.dirname(library_file())))
-    return sorted(name for name in beside if name.startswith("genai_prices-"))
+    return [FORMAT, *sorted(name for name in beside if name.startswith("genai_prices-"))]
 
 
 def _checked(models: dict[str, Any]) -> Table:
@@ -90,7 +100,7 @@ def _extract() -> dict[str, Any]:
         for dated in model.prices if isinstance(model.prices, list) else ():
             if (day := getattr(dated.constraint, "start_date", None)) and day > now.date():
                 changes.append(datetime(day.year, day.month, day.day, tzinfo=UTC).timestamp())
-    return {"models": table, "until": min(changes)}
+    return {"source": _source(), "until": min(changes), "models": table}
 
 
 def _at(price: Any, start: int) -> float:

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -112,10 +113,10 @@ def test_the_users_prices_win():
     assert prices.rates("claude-opus-5").input == 5
 
 
-def price_in_a_new_process():
+def price_in_a_new_process(shipped=os.devnull):
     program = (
-        "import sys; from cachefixd.api.prices import Prices;"
-        "print(Prices().rates('claude-opus-5').input);"
+        f"import sys; from cachefixd.api import price_table, prices; price_table.SHIPPED = {str(shipped)!r};"
+        "print(prices.Prices().rates('claude-opus-5').input);"
         "assert not {'genai_prices', 'pydantic', 'msgspec'} & set(sys.modules)"
     )
     return float(subprocess.run([sys.executable, "-c", program], check=True, capture_output=True).stdout)
@@ -136,6 +137,19 @@ def test_the_table_is_kept_until_it_is_stale_or_damaged():
     ):
         path.write_text(json.dumps(bad))
         assert price_in_a_new_process() == 5
+
+
+def test_the_shipped_table_serves_only_its_own_version_of_the_library(home):
+    cached, shipped = platformdirs.user_cache_path("cachefix") / "prices.json", home / "shipped.json"
+    price_in_a_new_process()
+    table = json.loads(cached.read_text())
+    cached.unlink()
+    table["models"]["claude-opus-5"][0][1] = 77
+    shipped.write_text(json.dumps(table))
+    assert price_in_a_new_process(shipped) == 77
+    assert not cached.exists()
+    shipped.write_text(json.dumps(table | {"source": [1, "genai_prices-0.0.1.dist-info"]}))
+    assert price_in_a_new_process(shipped) == 5
 
 
 def test_prices_need_no_cache_folder():

@@ -50,11 +50,12 @@ def test_messages_dropped_from_the_history(dropped, block):
     with Rig() as rig:
         chat = begun(rig)
         del chat.messages[dropped]
-        chat.ask("Read z.py")
+        chat.ask("New words " * 1000)
+        written = rig.last.usage.cache_write
         [miss] = rig.insight().misses
     assert (miss.cause, miss.block) == ("history edit", block)
     assert "dropped" in miss.detail
-    assert miss.tokens > 1000
+    assert miss.tokens == pytest.approx(written - 2500, abs=200)  # the new words are no miss
 
 
 def test_a_side_question_hides_no_miss_and_is_none():

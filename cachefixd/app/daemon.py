@@ -18,6 +18,7 @@ from cachefixd.app.engine import Engine
 from cachefixd.app.log import set_debug
 from cachefixd.app.systemd import Notifier
 from cachefixd.app.trace import Traced
+from cachefixd.app.tuning import release_free_memory
 from cachefixd.base import paths
 from cachefixd.base.errors import UserError
 from cachefixd.proxy.hosts import bracketed
@@ -66,6 +67,7 @@ class Daemon:
                 background.start_soon(self.engine.run)
                 background.start_soon(self._handle_signals, signals)
                 background.start_soon(self._systemd.feed_watchdog)
+                background.start_soon(self._release_memory_after_bursts)
                 if self._control:
                     control = Server(ControlApi(self).handle, self.started_with)
                     background.start_soon(control.serve, [Listener(self._control)])
@@ -139,6 +141,11 @@ class Daemon:
             else:
                 told_to_stop = True
                 self.stopping.set()
+
+    async def _release_memory_after_bursts(self) -> None:
+        while True:
+            await self.server.body_memory.wait_for_end_of_burst()
+            await trio.to_thread.run_sync(release_free_memory)
 
     async def _stop_when_stdin_closes(self) -> None:
         with suppress(OSError):

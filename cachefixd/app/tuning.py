@@ -1,5 +1,6 @@
-"""Process-wide limits that a proxy needs."""
+"""Process-wide settings: descriptors, the GIL, the garbage collector and the allocator."""
 
+import ctypes
 import gc
 import resource
 import sys
@@ -7,11 +8,17 @@ from contextlib import suppress
 
 # A stream takes two descriptors, and macOS starts a process with 256. This is the most it always grants.
 DESCRIPTORS = 10240
-REUSED_BLOCK_BYTES = 16 * 1024 * 1024
+# Blocks below this size reuse the heap, because the page faults of a fresh mapping cost more than copying a
+# body does. Larger ones are mapped, so that they go back to the system as soon as they are freed.
+MAPPED_BLOCK_BYTES = 8 << 20
+# How much free memory the top of the heap keeps for reuse.
+SPARE_HEAP_BYTES = 32 << 20
 # At Python's default threshold, a garbage collection interrupts every request.
 COLLECT_AFTER_OBJECTS = 10_000
 # The event loop releases the GIL at each system call, and waits this long for a busy thread to return it.
 SWITCH_SECONDS = 0.0002
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def tune_process() -> None:
@@ -26,7 +33,17 @@ def tune_process() -> None:
     gc.freeze()
     gc.set_threshold(COLLECT_AFTER_OBJECTS)
 
-    # glibc uses mmap for any block larger than the largest that it has freed, and the page faults cost more
-    # than copying the body. Each request of a growing conversation would be such a block. Freeing one large
-    # block now raises that threshold, so that bodies reuse the heap.
-    bytes(REUSED_BLOCK_BYTES)
+    # Left alone, glibc raises both thresholds with each large block freed, and keeps hundreds of megabytes.
+    _call_glibc("mallopt", _M_MMAP_THRESHOLD, MAPPED_BLOCK_BYTES)
+    _call_glibc("mallopt", _M_TRIM_THRESHOLD, SPARE_HEAP_BYTES)
+
+
+def release_free_memory() -> None:
+    """Give back the free pages in the middle of the heap, which `free` never does."""
+    _call_glibc("malloc_trim", 0)
+
+
+def _call_glibc(name: str, *arguments: int) -> None:
+    """Does nothing with another C library, such as that of macOS."""
+    if function := getattr(ctypes.CDLL(None), name, None):
+        function(*arguments)

@@ -19,6 +19,8 @@ LARGE_SHARE = 0.7
 # While other requests wait, a sender that takes longer than this for a step loses its reservation.
 STEP_BYTES = 1 << 20
 STEP_SECONDS = 5.0
+# This much in flight at once is a burst, after which the allocator is left with much free memory.
+BURST_BYTES = 64 << 20
 
 
 class BodyMemory:
@@ -26,6 +28,8 @@ class BodyMemory:
         self._limit = limit
         self._holders: set[Reservation] = set()
         self._waiters: dict[Reservation, trio.Event] = {}  # in order of arrival
+        self._in_burst = False
+        self._burst_ended = trio.Event()
 
     @property
     def has_waiters(self) -> bool:
@@ -34,6 +38,10 @@ class BodyMemory:
     def set_limit(self, limit: float) -> None:
         self._limit = limit
         self._admit()
+
+    async def wait_for_end_of_burst(self) -> None:
+        await self._burst_ended.wait()
+        self._burst_ended = trio.Event()
 
     @contextmanager
     def reservation(self) -> Iterator["Reservation"]:
@@ -73,6 +81,15 @@ class BodyMemory:
                 blocked.add(waiter.is_large)
         for holder in self._holders:
             holder.update_deadline()
+        held = self._held()
+        if held >= BURST_BYTES:
+            self._in_burst = True
+        elif self._in_burst and held < BURST_BYTES / 8:
+            self._in_burst = False
+            self._burst_ended.set()
+
+    def _held(self) -> int:
+        return sum(holder.size for holder in self._holders)
 
     def _has_room(self, waiter: "Reservation") -> bool:
         """A body with no other of its class in flight always has room, so that any limit serves any body."""
@@ -81,7 +98,7 @@ class BodyMemory:
             return True
         if waiter.is_large and sum(own_class) + waiter.size > self._limit * LARGE_SHARE:
             return False
-        return sum(holder.size for holder in self._holders) + waiter.size <= self._limit
+        return self._held() + waiter.size <= self._limit
 
 
 class Reservation:

@@ -30,7 +30,7 @@ class Server:
         self.counters = Counters()
         self._handler = handler
         self._settings = settings
-        self._memory = BodyMemory(settings.body_memory_mb * (1 << 20))
+        self.body_memory = BodyMemory(settings.body_memory_mb * (1 << 20))
         self._connections: dict[Connection, trio.Event] = {}
         self._draining = trio.Event()
         self._stopped: trio.Event | None = None
@@ -38,7 +38,7 @@ class Server:
     def configure(self, settings: ProxySettings) -> None:
         """Apply to later requests. The listeners stay as they are."""
         self._settings = settings
-        self._memory.set_limit(settings.body_memory_mb * (1 << 20))
+        self.body_memory.set_limit(settings.body_memory_mb * (1 << 20))
 
     @property
     def in_flight(self) -> int:
@@ -113,7 +113,7 @@ class Server:
                 self._wind_down_all()
             return False
         connection = Connection(
-            SocketStream(sock), self._handler, lambda: self._settings, self.counters, self._memory
+            SocketStream(sock), self._handler, lambda: self._settings, self.counters, self.body_memory
         )
         if self._draining.is_set():
             connection.wind_down()

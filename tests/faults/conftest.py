@@ -59,6 +59,6 @@ def daemon(server):
 
 
 @pytest.fixture
-def on_machine(server, machine):
+def machine_daemon(server, machine):
     with Daemon(server.url, config=FORGETFUL, env=machine.env) as daemon:
         yield daemon

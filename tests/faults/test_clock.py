@@ -13,14 +13,14 @@ YEAR = 365
 
 
 @pytest.mark.parametrize("jumps", [(YEAR, 0), (-YEAR, 0), (-50 * YEAR, 50 * YEAR, 0)], ids=str)
-def test_jumps_cost_no_conversation_its_edits(api, machine, on_machine, jumps):
-    idle, busy = edited_chat(on_machine), edited_chat(on_machine)
+def test_jumps_cost_no_conversation_its_edits(api, machine, machine_daemon, jumps):
+    idle, busy = edited_chat(machine_daemon), edited_chat(machine_daemon)
     for number, days in enumerate(jumps, 2):
         machine.set_clock(days)
         drifts.git_state(busy, number)
         busy.ask(f"Task {number}: a.py")
-        on_machine.stop()
-        on_machine.start()
+        machine_daemon.stop()
+        machine_daemon.start()
     for chat, expected in ((idle, 1), (busy, 1 + len(jumps))):
         chat.ask("Task 9")
         assert pointers(api) == expected
@@ -28,30 +28,30 @@ def test_jumps_cost_no_conversation_its_edits(api, machine, on_machine, jumps):
     assert not api.misses
 
 
-def test_what_was_said_while_the_clock_was_behind_is_not_old(api, machine, on_machine):
+def test_what_was_said_while_the_clock_was_behind_is_not_old(api, machine, machine_daemon):
     settle()
     machine.set_clock(-YEAR)
-    chat = edited_chat(on_machine)
-    on_machine.stop()
+    chat = edited_chat(machine_daemon)
+    machine_daemon.stop()
     machine.set_clock(0)
-    on_machine.start()
+    machine_daemon.start()
     chat.ask("Task 2")
     assert pointers(api) == 1
     assert not api.misses
 
 
-def test_what_was_said_while_the_clock_was_ahead_is_still_swept(machine, on_machine):
+def test_what_was_said_while_the_clock_was_ahead_is_still_swept(machine, machine_daemon):
     machine.set_clock(YEAR)
-    edited_chat(on_machine)
+    edited_chat(machine_daemon)
     kept = []
     for days in (0, 6, 12, 18, 24, 30, 36):
-        on_machine.stop()
+        machine_daemon.stop()
         kept.append(len(Journal(paths.state_dir()).latest(9)))
         machine.set_clock(days)
-        on_machine.start()
-    on_machine.stop()
+        machine_daemon.start()
+    machine_daemon.stop()
     assert kept == [1] * 7
-    on_machine.start()
+    machine_daemon.start()
     assert client.get("/conversations") == []
 
 

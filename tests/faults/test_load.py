@@ -88,10 +88,15 @@ def test_many_large_requests_at_once(api, daemon):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_forty_30_mb_requests_at_once_are_served_in_600_mb_and_then_freed():
-    call = ToolLoop(1).padded_to(30_000_000).call()
-    with running_upstream(tls=False) as direct, running_proxy("cachefixd", [CACHEFIXD], direct) as proxy:
-        assert proxy.answers_at_once(call, 40) == 40
+@pytest.mark.parametrize(
+    ("count", "megabytes", "config"),
+    [(40, 30, None), (40, 30, '[extensions.ttl-management]\nmain = "1h"'), (100, 3.5, None)],
+    ids=["huge", "huge and edited", "many"],
+)
+def test_large_requests_at_once_are_served_in_600_mb_and_then_freed(count, megabytes, config):
+    call = ToolLoop(1).padded_to(megabytes * 1_000_000).call()
+    with running_upstream(tls=False) as direct, running_proxy("ours", [CACHEFIXD], direct, config) as proxy:
+        assert proxy.answers_at_once(call, count) == count
         assert proxy.peak_megabytes() < 600
         wait_until(lambda: proxy.megabytes() < 200, "the bodies to be freed")
 

@@ -20,45 +20,45 @@ from tests.support.daemon import wait_until
 CROWD = 50
 
 
-def test_a_stalled_disk_pauses_new_edits_and_stops_no_traffic(api, machine, on_machine):
-    on_machine.ctl("config", "set", "state.memory_mb", "32")
-    chat = edited_chat(on_machine)
+def test_a_stalled_disk_pauses_new_edits_and_stops_no_traffic(api, machine, machine_daemon):
+    machine_daemon.ctl("config", "set", "state.memory_mb", "32")
+    chat = edited_chat(machine_daemon)
     settle()
     with machine.stalled_disk(), ThreadPoolExecutor(CROWD) as pool:
-        list(pool.map(lambda _: edited_chat(on_machine), range(CROWD)))
+        list(pool.map(lambda _: edited_chat(machine_daemon), range(CROWD)))
         chat.ask("Task 2: a.py")
         assert pointers(api) == 1
-        assert "disk has not answered" in on_machine.ctl("status", check=False).stdout
+        assert "disk has not answered" in machine_daemon.ctl("status", check=False).stdout
     wait_until(lambda: chat.ask("Task 3") and not journal_fault())
     chat.ask("Task 4: a.py")
     assert pointers(api) == 2
     assert not api.misses
 
 
-def test_an_edit_that_is_stored_too_late_to_be_sent_is_not_replayed(api, machine, on_machine):
-    on_machine.ctl("config", "set", "state.memory_mb", "32")
-    chat = edited_chat(on_machine)
+def test_an_edit_that_is_stored_too_late_to_be_sent_is_not_replayed(api, machine, machine_daemon):
+    machine_daemon.ctl("config", "set", "state.memory_mb", "32")
+    chat = edited_chat(machine_daemon)
     before_an_edit(chat)
     settle()
     with machine.stalled_disk():
         chat.step()
         assert pointers(api) == 1
         settle()  # the writes that follow the reply are refused too
-    on_machine.stop()
-    on_machine.start()
+    machine_daemon.stop()
+    machine_daemon.start()
     chat.ask("Task 3")
     assert pointers(api) == 1
     assert not api.misses
 
 
-def test_a_stalled_disk_does_not_keep_the_daemon_from_stopping(machine, on_machine):
+def test_a_stalled_disk_does_not_keep_the_daemon_from_stopping(machine, machine_daemon):
     with machine.stalled_disk():
-        edited_chat(on_machine)
-        assert on_machine.stop() == 0
+        edited_chat(machine_daemon)
+        assert machine_daemon.stop() == 0
 
 
-def test_a_lock_that_is_never_released_pauses_new_edits_only(api, on_machine):
-    chats = [edited_chat(on_machine) for _ in range(2)]
+def test_a_lock_that_is_never_released_pauses_new_edits_only(api, machine_daemon):
+    chats = [edited_chat(machine_daemon) for _ in range(2)]
     settle()
     with closing(sqlite3.connect(paths.state_dir() / "journal.sqlite3")) as suspended:
         suspended.execute("BEGIN IMMEDIATE")
@@ -70,16 +70,16 @@ def test_a_lock_that_is_never_released_pauses_new_edits_only(api, on_machine):
     assert not api.misses
 
 
-def test_clients_hang_up_while_their_requests_are_stored_and_decided(api, machine, on_machine):
-    deciding, storing = edited_chat(on_machine), edited_chat(on_machine)
+def test_clients_hang_up_while_their_requests_are_stored_and_decided(api, machine, machine_daemon):
+    deciding, storing = edited_chat(machine_daemon), edited_chat(machine_daemon)
     for chat in (deciding, storing):
         before_an_edit(chat)
     settle()
     answered = len(api.log)
     with machine.stalled_disk():
-        with unanswered(on_machine, storing):
+        with unanswered(machine_daemon, storing):
             machine.wait_for_stalled_journal()
-            with unanswered(on_machine, deciding):  # its history is in the journal, which is busy
+            with unanswered(machine_daemon, deciding):  # its history is in the journal, which is busy
                 wait_until(lambda: client.get("/stats")["pipeline"]["counters"]["requests"] == answered + 2)
         client.get("/health")  # by now it has seen them leave
     wait_until(lambda: not client.get("/stats")["in_flight"])

@@ -17,7 +17,7 @@ from cachefixd.extensions.image_strip.processor import ImageProcessor
 from cachefixd.prompt.request import Prompt
 from cachefixd.prompt.turns import Turn
 
-# The counters that the log line names, and its word for image.
+# The counters that the log line names, and its word for each.
 LOGGED = {
     "images_stripped_keep_last": "keep_last",
     "resize_succeeded": "resized",

@@ -52,7 +52,7 @@ class Passes:
         """The user's `max_dim` strips, as asked. For the API's limits it is enough to resize."""
         images, max_dim = self._images, self._options.max_dim
         if max_dim:
-            for image in [image for image in images.present if _side(image) > max_dim]:
+            for image in [ref for ref in images.present if _side(ref) > max_dim]:
                 if not (self._options.preserve_detail and self._shrink(image, max_dim)):
                     self._strip_wide(image, max_dim)
         if self._options.guard:
@@ -62,7 +62,7 @@ class Passes:
                     self._strip_wide(image, side)
 
     def _over_limits(self) -> list[tuple[ImageRef, int]]:
-        """The images that the API would refuse, image with the side that it allows."""
+        """The images that the API would refuse, each with the side that it allows."""
         images, depth = self._images, self._history.prompt.depth
         refs, lower = images.present, min(images.upstream.many_side, limits.SIDE)
         old = lower if min(len(refs), self._count_max) + images.documents > limits.MANY else limits.SIDE
@@ -83,10 +83,10 @@ class Passes:
         newest = self._newest()
         if 0 < room < _bytes(newest):
             share = min(room // len(newest), images.upstream.image_bytes)
-            for image in [image for image in newest if image.info.size > share]:
+            for image in [ref for ref in newest if ref.info.size > share]:
                 self._shrink(image, limits.SIDE, share)
         held = _bytes(images.present)
-        for image in [image for image in images.present if image.info.size]:
+        for image in [ref for ref in images.present if ref.info.size]:
             if image not in newest:
                 spared = held <= room * KEPT
             else:

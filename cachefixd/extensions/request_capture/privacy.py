@@ -51,7 +51,7 @@ def scrub(body: bytes, headers: Headers) -> list[Buffer]:
 
 
 def _digests(metadata: Any) -> Any:
-    """A digest of inner value, which is enough to see that it changed."""
+    """A digest of each value, which is enough to see that it changed."""
     if isinstance(metadata, dict):
         return {key: _digests(value) for key, value in metadata.items()}
     return metadata and f"digest:{digest(dumps(metadata))[:6].hex()}"

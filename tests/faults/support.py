@@ -34,6 +34,11 @@ def journal_fault():
     return client.get("/status")["pipeline"]["fault"]
 
 
+def other_warnings(daemon):
+    """All but the count of calls that could not be recorded during a fault, which stays after it."""
+    return [text for text in daemon.json("status")["warnings"] if not text.startswith("Calls missing")]
+
+
 def megabytes(daemon, field):
     status = Path(f"/proc/{daemon.process.pid}/status").read_text()
     return int(re.search(rf"{field}:\s*(\d+)", status)[1]) / 1024

@@ -10,7 +10,15 @@ import sys
 import pytest
 
 from cachefixd.base import paths
-from tests.faults.support import FORGETFUL, assert_state_whole, edited_chat, journal_fault, pointers, settle
+from tests.faults.support import (
+    FORGETFUL,
+    assert_state_whole,
+    edited_chat,
+    journal_fault,
+    other_warnings,
+    pointers,
+    settle,
+)
 from tests.support import needs
 from tests.support.daemon import Daemon, wait_until
 
@@ -87,7 +95,7 @@ def test_new_edits_pause_and_old_ones_are_replayed(api, server, disk, when):
             chat.ask("Task 4: a.py")
             assert pointers(api) == 2
         settle()
-        assert daemon.json("status")["warnings"] == []
+        assert other_warnings(daemon) == []
         assert all(json.loads(line) for line in (paths.claude_dir() / "usage.jsonl").read_text().splitlines())
         assert_state_whole()
     assert not api.misses

@@ -28,6 +28,7 @@ from tests.faults.support import (
     assert_state_whole,
     edited_chat,
     journal_fault,
+    other_warnings,
     pointers,
     settle,
 )
@@ -111,8 +112,7 @@ def test_exhausted_descriptors_lose_no_edit(api, daemon, spare):
         chat.ask("Task 3: a.py")
         assert pointers(api) == 1 + spare
     settle()
-    # Calls that could not be recorded meanwhile are reported. Nothing else may be wrong.
-    assert [each for each in daemon.json("status")["warnings"] if not each.startswith("Calls missing")] == []
+    assert other_warnings(daemon) == []
     assert not api.misses
 
 

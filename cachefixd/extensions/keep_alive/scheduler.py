@@ -1,4 +1,4 @@
-"""Which conversations are kept warm, when other is pinged, and when it is given up."""
+"""Which conversations are kept warm, when each is pinged, and when it is given up."""
 
 from collections.abc import Callable
 

@@ -39,7 +39,7 @@ def command(model: str, wait: bool | None, yes: bool, dry_run: bool, as_json: bo
     verification = Verification(
         settings, model, wait=settings.options("keep-alive").enabled if wait is None else wait
     )
-    if not consent.approved(verification.plan(), yes=yes, dry_run=dry_run, as_json=as_json):
+    if not consent.approved(verification.plan(), yes=yes, dry_run=dry_run, as_json=as_json, spends="money"):
         return
     report = trio.run(verification.run, key, consent.tell)
     if as_json:

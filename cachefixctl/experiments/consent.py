@@ -21,7 +21,9 @@ def tell(*lines: str) -> None:
     click.echo("\n".join(map(printable, lines)), err=True)
 
 
-def approved(plan: Sequence[str], *, yes: bool, dry_run: bool, as_json: bool) -> bool:
+def approved(
+    plan: Sequence[str], *, yes: bool, dry_run: bool, as_json: bool, spends: str = "your quota"
+) -> bool:
     """False for a dry run. Raises UserError unless the user agrees."""
     if dry_run:
         if as_json:
@@ -33,7 +35,7 @@ def approved(plan: Sequence[str], *, yes: bool, dry_run: bool, as_json: bool) ->
     if yes:
         return True
     if not sys.stdin.isatty():
-        raise UserError("This spends your quota, and there is no terminal to ask on. Add --yes to go ahead.")
-    if not click.confirm("This spends your quota. Go ahead?", err=True):
+        raise UserError(f"This spends {spends}, and there is no terminal to ask on. Add --yes to go ahead.")
+    if not click.confirm(f"This spends {spends}. Go ahead?", err=True):
         raise UserError("Nothing was spent.")
     return True

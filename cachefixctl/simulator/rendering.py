@@ -54,7 +54,9 @@ class _Renderer:
                 role,
                 block,
                 visible,
-                None if MARKERS.get(role, "message-marker") in rules.ignored else block.marker,
+                None
+                if rules.ignored and MARKERS.get(role, "message-marker") in rules.ignored
+                else block.marker,
                 self._position,
                 self._key.digest(),
                 self._tokens,

@@ -237,6 +237,8 @@ def _check_tools(request: Request) -> None:
     available = {tool.data.get("name") for tool in request.loaded_tools}
     for path, _, block in request.content[request.summarised :]:
         changes = block.type in TOOL_CHANGES
+        if not (changes or block.references):
+            continue
         names = list(block.references)
         if changes and (definition := block.data["tool"].get("definition")):
             name, kind = definition["name"], _tool_kind(definition)

@@ -9,6 +9,7 @@ from cachefixctl.term.report import Column, Report, Row, Table, words
 
 PIPE_WIDTH = 80
 COLUMN_GAP = 2
+FEWEST_COLUMNS = 3
 # Dates and times are this wide, and are never shortened.
 NARROWEST = 16
 # These are shortened first and furthest. A project keeps its end, which is what tells projects apart.
@@ -39,10 +40,16 @@ def _fitted(table: Table, everything: bool) -> Table:
         for column in table.columns
     }
     room = PIPE_WIDTH if width() == sys.maxsize else width()
-    for _ in range(sum(sizes.values()) + COLUMN_GAP * (len(sizes) - 1) - room):
-        spare = {column: size - FLEXIBLE.get(column.key, NARROWEST) for column, size in sizes.items()}
-        widest = max((column for column in sizes if column.is_text), key=spare.__getitem__)
-        sizes[widest] -= spare[widest] > 0
+    least = {
+        column: min(size, FLEXIBLE.get(column.key, NARROWEST)) if column.is_text else size
+        for column, size in sizes.items()
+    }
+    # A narrow terminal loses columns, because a number that is folded over two lines reads as another one.
+    while _total(least) > room and len(least) > FEWEST_COLUMNS:
+        dropped = list(least)[-2]
+        del least[dropped], sizes[dropped]
+    for _ in range(_total(sizes) - max(room, _total(least))):
+        sizes[max(sizes, key=lambda column: sizes[column] - least[column])] -= 1
     for row in cells:
         for column, size in sizes.items():
             row[column.heading] = _shortened(row[column.heading], size, keep_end=column.key == "project")
@@ -54,6 +61,10 @@ def _fitted(table: Table, everything: bool) -> Table:
         rows=[written.get(place, {}) for place in places],
         footer=cells[-1] if table.footer else None,
     )
+
+
+def _total(sizes: dict[Column, int]) -> int:
+    return sum(sizes.values()) + COLUMN_GAP * (len(sizes) - 1)
 
 
 def _cell(column: Column, row: Row) -> str:

@@ -47,7 +47,7 @@ def _project_folder(cwd: str, name: str) -> str:
 
 
 def in_project(threads: Iterable[Thread], wanted: str) -> list[Thread]:
-    """`wanted` is an absolute path, a project folder's name, or failing that part of its path."""
+    """`wanted` is an absolute path; or else a folder's name, part of its path, or the client's name for it."""
     threads = list(threads)
     folders = {thread.folder for thread in threads if thread.folder}
     names = {thread.project for thread in threads if not thread.folder}
@@ -61,7 +61,8 @@ def in_project(threads: Iterable[Thread], wanted: str) -> list[Thread]:
         if not chosen:
             chosen = {folder for folder in folders if text in _folded(folder)}
             chosen |= {name for name in names if client_name(text) in name.lower()}
-    return [thread for thread in threads if project_key(thread) in chosen or thread.project == wanted]
+    matching = [thread for thread in threads if project_key(thread) in chosen]
+    return matching or [thread for thread in threads if thread.project == wanted]
 
 
 def _composed(text: str) -> str:

@@ -1,5 +1,4 @@
 import json
-import os
 
 import pytest
 from click.testing import CliRunner
@@ -34,9 +33,3 @@ def ledger():
 @pytest.fixture
 def folder(home):
     return home / ".claude"
-
-
-@pytest.fixture(autouse=True)
-def shared_price_cache(home, tmp_path_factory):
-    """Each process would otherwise extract the list prices anew."""
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.getbasetemp() / "ledger-cache")

@@ -10,6 +10,7 @@ import pytest
 from rich.cells import cell_len
 
 from cachefixctl.commands.ledger import GROUPED_VIEWS, VIEWS
+from cachefixctl.ledger import fitting
 from cachefixd.base import paths
 from tests.ledger.rows import MODEL, START, aside, assistant, attachment, user, write
 from tests.ledger.trees import generate
@@ -281,3 +282,10 @@ def test_every_view_fits_80_columns(ledger, folder):
     for view in (*EVERY_VIEW, *further):
         for line in ledger.text(*view, "--all").splitlines():
             assert cell_len(line) <= 80 or " " not in line, view
+
+
+def test_a_narrow_terminal_loses_columns_but_keeps_the_cost(ledger, folder, monkeypatch):
+    write(folder, "s", [assistant("a", output=40_000)])
+    monkeypatch.setattr(fitting, "width", lambda: 40)
+    heading, row = ledger.text("daily", "--timezone", "UTC").splitlines()[1:3]
+    assert len(heading) <= 40 and row.split() == ["2026-11-02", "1", "0", "40k", "$1.00"]

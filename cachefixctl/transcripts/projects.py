@@ -47,7 +47,7 @@ def _project_folder(cwd: str, name: str) -> str:
 
 
 def in_project(threads: Iterable[Thread], wanted: str) -> list[Thread]:
-    """`wanted` is an absolute path; or else a folder's name, part of its path, or the client's name for it."""
+    """`wanted` is an absolute path; else a folder's name, part of its path, or the client's name."""
     threads = list(threads)
     folders = {thread.folder for thread in threads if thread.folder}
     names = {thread.project for thread in threads if not thread.folder}

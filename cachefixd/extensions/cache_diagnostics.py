@@ -21,20 +21,27 @@ class CacheDiagnostics(MarkerRule[DisabledByDefault], BackgroundExtension[Disabl
 
     def __init__(self, options: DisabledByDefault, context: ExtensionContext) -> None:
         super().__init__(options, context)
-        # For each request, the id of the latest reply in its conversation.
-        self._message_ids = LruCache[int, str](REMEMBERED_REQUESTS)
+        # The id of the latest reply, by request id and by conversation.
+        self._message_ids = LruCache[int | str, str](REMEMBERED_REQUESTS)
 
     def place(self, markers: MarkerEditor) -> None:
-        if markers.placed and "diagnostics" not in markers.prompt.fields:
-            previous = self._message_ids.get(markers.parent.id) if markers.parent else None
-            markers.parameters["diagnostics"] = {"previous_message_id": previous}
-            markers.activity.counts["asked"] += 1
+        if not markers.placed or "diagnostics" in markers.prompt.fields:
+            return
+        previous = None
+        if parent := markers.parent:
+            # After messages were dropped, the parent is the request before the gap, which differs in nothing.
+            has_gap = markers.prompt.depth > parent.depth + 1
+            previous = self._message_ids.get(parent.conversation if has_gap else parent.id)
+        markers.parameters["diagnostics"] = {"previous_message_id": previous}
+        markers.activity.counts["asked"] += 1
 
     def on_call(self, exchange: Exchange, call: Call) -> None:
         if plan := exchange.standing:
             earlier = self._message_ids.get(plan.parent.request.id) if plan.parent else None
             if latest := call.message_id or earlier:
                 self._message_ids.put(plan.state.request.id, latest)
+                if call.thread != "auxiliary":
+                    self._message_ids.put(plan.state.request.conversation, latest)
 
     async def run(self, upstream: Sender, report: Report) -> None:
         """It sends no request of its own."""

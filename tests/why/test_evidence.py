@@ -191,6 +191,14 @@ def test_the_apis_own_reason():
     assert (miss.cause, miss.api_reason) == ("system", "system_changed")
 
 
+def test_the_api_is_asked_about_the_latest_reply_after_messages_were_dropped():
+    with Rig(enable=["cache-diagnostics"]) as rig:
+        chat = begun(rig)
+        del chat.messages[4:8]
+        chat.ask("And now?")
+        assert [miss.api_reason for miss in rig.insight().misses] == ["messages_changed"]
+
+
 def test_a_clients_own_diagnostics_are_left_alone():
     with Rig(enable=["cache-diagnostics"]) as rig:
         chat = rig.chat(parameters={"diagnostics": {"previous_message_id": None}})

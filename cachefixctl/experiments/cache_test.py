@@ -9,7 +9,7 @@ from cachefixctl.experiments.routes import Route
 from cachefixctl.experiments.scratch import empty_folder
 from cachefixctl.term.report import USD, Column, Report, Row, Table, percent, whole, words
 from cachefixctl.transcripts.calls import MAIN, TranscriptCall
-from cachefixctl.transcripts.misses import lost_tokens
+from cachefixctl.transcripts.misses import missed_between
 from cachefixctl.transcripts.money import bill_of
 from cachefixd.api.prices import Prices
 from cachefixd.base.errors import UserError
@@ -96,7 +96,7 @@ class CacheTest:
         return {
             **{name: bill[name] for name in ("calls", "input", "output", "cache_write", "cache_read", "usd")},
             "first_read": first.first_read,
-            "lost": lost_tokens(before, first) if before else None,
+            "lost": missed_between(before, first) if before else None,
             "hit_rate": first.first_read / first.context if first.context else None,
             "model": first.model,
             "version": first.version,

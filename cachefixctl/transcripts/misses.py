@@ -16,9 +16,6 @@ def missed_between(before: TranscriptCall, call: TranscriptCall) -> int:
     return missed_tokens(before.cached, call.context, call.first_read, threshold=0)
 
 
-lost_tokens = missed_between
-
-
 def classify(before: TranscriptCall, call: TranscriptCall, missed: int, ttl: int, events: int) -> str | None:
     """The ledger's name for the cause of a miss, or None if the miss is too small to report."""
     if missed <= max(SMALLEST_MISS, SMALLEST_SHARE * min(before.context, call.context)):

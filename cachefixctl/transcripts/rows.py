@@ -63,7 +63,8 @@ class Row(Struct, rename="camel", gc=False):
     cwd: str | None = None
 
 
-decode = msgspec.json.Decoder(Row).decode
+_DECODER = msgspec.json.Decoder(Row)
+decode, decode_lines = _DECODER.decode, _DECODER.decode_lines
 # What `decode` raises for a line that needs `salvage`.
 DECODE_ERRORS = (ValueError, RecursionError)
 

@@ -130,46 +130,59 @@ class _Scanner:
 
     def take_lines(self, block: bytes) -> int:
         """Returns the length of the whole lines that the block begins with."""
-        view, find, decode, take = memoryview(block), block.find, rows.decode, self.take
-        reply, agent = self._reply, self.agent
-        start = 0
-        while end := find(b"\n", start) + 1:
-            if end - start < LONG_LINE_BYTES or not _is_tool_result(block, start, end):
-                try:
-                    row = decode(view[start:end])
-                except rows.DECODE_ERRORS:
-                    self.salvage(block[start:end])
-                else:
-                    # Most rows are of two kinds, for which a call of `take` would cost more than the work.
-                    if row.type == "assistant" and not row.is_sidechain:
-                        reply(row, row, agent)
-                    elif row.type != "user" or row.is_compact_summary:
-                        take(row)
+        view = memoryview(block)
+        unparsed = start = 0  # the lines between these two are parsed together
+        while True:
+            # Step over as many short lines as one search can.
+            if not (end := block.rfind(b"\n", start, start + LONG_LINE_BYTES) + 1):
+                if not (end := block.find(b"\n", start + LONG_LINE_BYTES) + 1):
+                    break
+                if _is_tool_result(block, start, end):
+                    self._parse(view[unparsed:start])
+                    unparsed = end
             start = end
+        self._parse(view[unparsed:start])
         return start
+
+    def _parse(self, lines: memoryview) -> None:
+        try:
+            found = rows.decode_lines(lines)
+        except rows.DECODE_ERRORS:
+            for line in lines.tobytes().split(b"\n"):
+                self._parse_line(line)
+        else:
+            self._take(found)
+
+    def _parse_line(self, line: bytes) -> None:
+        try:
+            row = rows.decode(line)
+        except rows.DECODE_ERRORS:
+            self.salvage(line)
+        else:
+            self._take([row])
 
     def salvage(self, line: bytes) -> None:
         found, lossy = rows.salvage(line)
         self.chunk.skipped += lossy
-        for row in found:
-            self.take(row)
+        self._take(found)
 
-    def take(self, row: Row) -> None:
-        kind = row.type
-        if kind == "user" and not row.is_compact_summary:
-            return
-        agent = (row.agent_id or self.agent or UNNAMED_AGENT) if row.is_sidechain else self.agent
-        if kind == "assistant" or (kind is None and row.message):
-            self._reply(row, row, agent)
-        elif kind == "progress":
-            if row.data and isinstance(nested := row.data.message, Row):
-                self._reply(nested, row, row.data.agent_id or nested.agent_id or UNNAMED_AGENT)
-        elif kind == "user" or row.subtype == "compact_boundary":
-            self._note(agent, COMPACTION)
-        elif row.attachment:
-            self._attachment(row.attachment, agent)
-        elif event := BIT.get(row.subtype or kind or ""):
-            self._note(agent, event)
+    def _take(self, found: list[Row]) -> None:
+        for row in found:
+            kind = row.type
+            if kind == "user" and not row.is_compact_summary:
+                continue
+            agent = (row.agent_id or self.agent or UNNAMED_AGENT) if row.is_sidechain else self.agent
+            if kind == "assistant" or (kind is None and row.message):
+                self._reply(row, row, agent)
+            elif kind == "progress":
+                if row.data and isinstance(nested := row.data.message, Row):
+                    self._reply(nested, row, row.data.agent_id or nested.agent_id or UNNAMED_AGENT)
+            elif kind == "user" or row.subtype == "compact_boundary":
+                self._note(agent, COMPACTION)
+            elif row.attachment:
+                self._attachment(row.attachment, agent)
+            elif event := BIT.get(row.subtype or kind or ""):
+                self._note(agent, event)
 
     def _note(self, agent: str, event: int) -> None:
         self.pending[agent] = self.pending.get(agent, 0) | event

@@ -18,7 +18,7 @@ COLLECT_AFTER_OBJECTS = 10_000
 # The event loop releases the GIL at each system call, and waits this long for a busy thread to return it.
 SWITCH_SECONDS = 0.0002
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
 
 
 def tune_process() -> None:
@@ -36,6 +36,8 @@ def tune_process() -> None:
     # Left alone, glibc raises both thresholds with each large block freed, and keeps hundreds of megabytes.
     _call_glibc("mallopt", _M_MMAP_THRESHOLD, MAPPED_BLOCK_BYTES)
     _call_glibc("mallopt", _M_TRIM_THRESHOLD, SPARE_HEAP_BYTES)
+    # A heap for each thread would multiply the spare memory, and under the GIL it gains no speed.
+    _call_glibc("mallopt", _M_ARENA_MAX, 1)
 
 
 def release_free_memory() -> None:

@@ -46,6 +46,8 @@ class History(NamedTuple):
             missing = (folder for folder in self.folders if not os.path.exists(folder))
             notes += [f"CLAUDE_CONFIG_DIR names {folder}, which does not exist." for folder in missing]
         notes += self.faults
+        if selection.prices.fault:
+            notes.append(f"Prices are missing ({selection.prices.fault}). Reinstall cachefix.")
         if unpriced := selection.unpriced_models():
             notes.append(
                 f"No price for {', '.join(unpriced)}: the tokens are counted, but not the dollars. "

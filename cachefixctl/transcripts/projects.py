@@ -47,7 +47,7 @@ def _project_folder(cwd: str, name: str) -> str:
 
 
 def in_project(threads: Iterable[Thread], wanted: str) -> list[Thread]:
-    """`wanted` is an absolute path; else a folder's name, part of its path, or the client's name."""
+    """`wanted` is an absolute path; else a folder's name, part of its path, or of the client's name."""
     threads = list(threads)
     folders = {thread.folder for thread in threads if thread.folder}
     names = {thread.project for thread in threads if not thread.folder}
@@ -62,7 +62,7 @@ def in_project(threads: Iterable[Thread], wanted: str) -> list[Thread]:
             chosen = {folder for folder in folders if text in _folded(folder)}
             chosen |= {name for name in names if client_name(text) in name.lower()}
     matching = [thread for thread in threads if project_key(thread) in chosen]
-    return matching or [thread for thread in threads if thread.project == wanted]
+    return matching or [thread for thread in threads if wanted.lower() in thread.project.lower()]
 
 
 def _composed(text: str) -> str:

@@ -81,6 +81,7 @@ def test_work_in_a_subfolder_belongs_to_the_project(ledger, folder):
     work_in(folder, "/work/shop", "s", cwd="/work/shop/src")
     write(folder, "s/subagents/agent-a1", [aside(assistant("b", 5), cwd="/tmp/elsewhere")])
     write(folder, "without-cwd", [assistant("c", 9)])
+    assert ledger.totals("--project", "work-shop")["calls"] == 3
     assert [(row["folder"], row["calls"]) for row in ledger.json("projects")["projects"]] == [
         ("/work/shop", 3)
     ]

@@ -2,8 +2,8 @@
 
 Start-up is nearly all of their time. So a hook imports only `os`, `sys`, `time` and modules of ours that
 keep to the same rule: `json`, `re`, `pathlib` and `typing` each take longer to import than a hook takes to
-run. Anything else is imported inside the function that needs it. `catalog` and `handoff.listing` serve other
-commands, and are exempt.
+run. Anything else is imported inside the function that needs it, or named in quotes in an annotation.
+`catalog` and `handoff.listing` serve other commands, and are exempt.
 """
 
 NAMES = ("guard", "handoff", "canary", "read-recovery", "expiry")

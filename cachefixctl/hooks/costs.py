@@ -3,20 +3,15 @@
 Loading the price list takes longer than the rest of a hook, so each model's rates are cached in a small file.
 """
 
-from __future__ import annotations
-
 import sys
 import time
 
 from cachefixctl.hooks import files, process
+from cachefixctl.hooks.event import Event
+from cachefixctl.hooks.fastjson import Json
+from cachefixctl.hooks.transcript import Call
 from cachefixctl.term import figures
 from cachefixd.base import folders
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from cachefixctl.hooks.event import Event
-    from cachefixctl.hooks.fastjson import Json
-    from cachefixctl.hooks.transcript import Call
 
 CACHE_NAME = "rates.json"
 CACHE_VERSION = 1

@@ -1,18 +1,15 @@
 """`cachefixctl hook`: which hooks run on which event."""
 
-from __future__ import annotations
-
 from cachefixctl.hooks import NAMES, fastjson, process
 from cachefixctl.hooks.event import Event
+from cachefixctl.hooks.fastjson import Json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Collection
 
-    from cachefixctl.hooks.fastjson import Json
 
-
-def steps(event_name: str) -> list[tuple[str, Callable[[Event], None]]]:
+def steps(event_name: str, tool: str) -> "list[tuple[str, Callable[[Event], None]]]":
     """An event's steps in order, each with the hook that it belongs to. Only their modules are imported."""
     match event_name:
         case "SessionStart":
@@ -30,6 +27,10 @@ def steps(event_name: str) -> list[tuple[str, Callable[[Event], None]]]:
             from cachefixctl.hooks import expiry, guard
 
             return [("guard", guard.on_prompt), ("expiry", expiry.on_prompt)]
+        case "PostToolUse" if tool != "Read":
+            from cachefixctl.hooks import guard
+
+            return [("guard", guard.on_tool)]
         case "PostToolUse":
             from cachefixctl.hooks import guard, read_recovery
 
@@ -41,12 +42,12 @@ def steps(event_name: str) -> list[tuple[str, Callable[[Event], None]]]:
     return []
 
 
-def answer(fields: Json, hooks: Collection[str], faults: list[str]) -> bytes:
+def answer(fields: Json, hooks: "Collection[str]", faults: list[str]) -> bytes:
     faults += [f"{name!r} is not one of {', '.join(NAMES)}" for name in hooks if name not in NAMES]
     event = Event(fields, hooks, faults)
     if not event.name:
         raise ValueError("expected one of Claude Code's hook events, as JSON, on standard input")
-    due = [step for hook, step in steps(event.name) if hook in hooks]
+    due = [step for hook, step in steps(event.name, fastjson.string(fields, "tool_name")) if hook in hooks]
     if event.name == "SessionStart":
         due.append(_forget_idle_sessions)
     for step in due:
@@ -63,10 +64,10 @@ def _forget_idle_sessions(event: Event) -> None:
     state.sweep(max(event.options.keep_days * state.DAY, event.options.handoff_hours * 3600))
 
 
-def run(hooks: Collection[str]) -> None:
+def run(hooks: "Collection[str]") -> None:
     process.respond("hook", lambda fields, faults: answer(fields, hooks or NAMES, faults))
 
 
-def main(hooks: Collection[str]) -> None:
+def main(hooks: "Collection[str]") -> None:
     run(hooks)
     process.exit_now()

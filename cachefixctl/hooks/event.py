@@ -1,17 +1,14 @@
 """One event from the client, and the answer that the hooks build up."""
 
-from __future__ import annotations
-
 import os
 
 from cachefixctl.hooks import FRESH_SOURCES, fastjson, files, transcript
+from cachefixctl.hooks.fastjson import Json
 from cachefixctl.hooks.options import Options
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Collection
-
-    from cachefixctl.hooks.fastjson import Json
 
 # The client replaces a hook's text with a short preview when it is longer than this, in UTF-16 units.
 CONTEXT_CAP = 10_000
@@ -29,7 +26,7 @@ class ClaimedHandoff:
 
 
 class Event:
-    def __init__(self, fields: Json, hooks: Collection[str], faults: list[str]) -> None:
+    def __init__(self, fields: Json, hooks: "Collection[str]", faults: list[str]) -> None:
         self.fields = fields
         self.faults = faults
         self.options = Options(faults)

@@ -1,16 +1,11 @@
 """The expiry notice: tells the user, never the model, what it costs to return to an expired cache."""
 
-from __future__ import annotations
-
 import os
 import time
 
 from cachefixctl.hooks import CONTINUED_SOURCES, fastjson, state, transcript
+from cachefixctl.hooks.event import Event
 from cachefixd.api.ttl import TTL_SECONDS
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from cachefixctl.hooks.event import Event
 
 LARGE_TOKENS = 100_000  # below this a miss costs cents, and every coffee break would bring a notice
 
@@ -23,10 +18,10 @@ def on_start(event: Event) -> None:
 def on_prompt(event: Event) -> None:
     if event.in_subagent:
         return
-    _notify(event, at_start=False)
-    if pending := state.read(event.session)["expiry_pending"]:
-        if not event.last_call():  # otherwise the transcript has just been used in its place
-            event.for_user.append(pending)
+    if event.last_call():
+        _notify(event, at_start=False)
+    elif pending := state.read(event.session)["expiry_pending"]:
+        event.for_user.append(pending)
         state.update(event.session, {"expiry_pending": ""})
 
 
@@ -62,7 +57,7 @@ def _notify(event: Event, *, at_start: bool) -> None:
     # A fork has no transcript until its first prompt has been sent, so then `call` is None.
     if not at_start or _is_shown_at_start(event):
         told = call.timestamp if call else time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-        state.update(event.session, {"expiry_told": told})
+        state.update(event.session, {"expiry_told": told, "expiry_pending": ""})
     elif not call:
         state.update(event.session, {"expiry_pending": notice("expired_at_prompt")})
 

@@ -4,13 +4,12 @@ The shortcut is to call CPython's private C modules. They may change in any rele
 for whatever reason, the public module does the work.
 """
 
-from __future__ import annotations
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    Json = dict[str, Any]
+
+Json = dict[str, "Any"]
 
 
 class _ScannerOptions:
@@ -59,7 +58,7 @@ def dump(value: Json) -> bytes:
         return json.dumps(value, default=str, separators=(",", ":")).encode()
 
 
-def dig(value: object, *keys: str) -> Any:
+def dig(value: object, *keys: str) -> "Any":
     """The value at a path of keys, or None."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None

@@ -1,16 +1,11 @@
 """The hooks' access to files. Any path may turn out to be missing, damaged, or not a regular file."""
 
-from __future__ import annotations
-
 import os
 import stat
 
 from cachefixctl.hooks import fastjson
+from cachefixctl.hooks.fastjson import Json
 from cachefixd.base import folders
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from cachefixctl.hooks.fastjson import Json
 
 
 def own_path(name: str) -> str:

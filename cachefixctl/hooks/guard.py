@@ -1,16 +1,11 @@
 """The guard: past a limit, the model is told what its context costs and to wrap up."""
 
-from __future__ import annotations
-
 import time
 
 from cachefixctl.hooks import state, transcript
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from cachefixctl.hooks.event import Event
-    from cachefixctl.hooks.fastjson import Json
-    from cachefixctl.hooks.transcript import Call
+from cachefixctl.hooks.event import Event
+from cachefixctl.hooks.fastjson import Json
+from cachefixctl.hooks.transcript import Call
 
 REPEAT_TOKENS = 50_000  # within a turn, the warning is repeated when the context has changed by this much
 

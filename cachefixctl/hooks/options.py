@@ -1,10 +1,9 @@
 """The settings as a hook reads them. A variable wins over the settings file."""
 
-from __future__ import annotations
-
 import os
 
 from cachefixctl.hooks import fastjson, files
+from cachefixctl.hooks.fastjson import Json
 from cachefixd.base import defaults, folders
 from cachefixd.base.defaults import HOOK_SETTINGS, HookSetting
 
@@ -12,11 +11,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
-    from cachefixctl.hooks.fastjson import Json
-
 CACHE_VERSION = 1
 
-_EXPECTED: dict[Callable[[str], object], str] = {
+_EXPECTED: "dict[Callable[[str], object], str]" = {
     defaults.token_count: "a whole number above 0",
     defaults.amount: "a number, 0 or more",
     defaults.switch: "1 or 0",
@@ -48,7 +45,7 @@ class Options:
     dir: str  # where overage warnings are written
     prices: bool  # whether the user has set any
 
-    def __init__(self, faults: list[str], environ: Mapping[str, str] = os.environ) -> None:
+    def __init__(self, faults: list[str], environ: "Mapping[str, str]" = os.environ) -> None:
         """A bad value is ignored, and described in `faults`."""
         saved = _saved(faults)
         for key, setting in _SETTINGS.items():
@@ -59,7 +56,7 @@ class Options:
         self.context_hard_limit = max(self.context_hard_limit, self.context_limit)
 
 
-def overrides(environ: Mapping[str, str], faults: list[str]) -> dict[str, str]:
+def overrides(environ: "Mapping[str, str]", faults: list[str]) -> dict[str, str]:
     """The variable that decides each overruled key under [hooks]. A bad one is described in `faults`."""
     return {
         f"hooks.{name}": setting.variable
@@ -68,7 +65,7 @@ def overrides(environ: Mapping[str, str], faults: list[str]) -> dict[str, str]:
     }
 
 
-def _parsed(name: str, texts: Mapping[str, str], setting: HookSetting, faults: list[str]) -> object:
+def _parsed(name: str, texts: "Mapping[str, str]", setting: HookSetting, faults: list[str]) -> object:
     text = texts.get(name, "")
     try:
         return setting.parse(text.strip()) if text.strip() else None

@@ -1,24 +1,21 @@
 """Running as the client's child. A failure must never stop its work: one line on stderr, and exit 0."""
 
-from __future__ import annotations
-
 import os
 import sys
 
 from cachefixctl.hooks import fastjson
+from cachefixctl.hooks.fastjson import Json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-
-    from cachefixctl.hooks.fastjson import Json
 
 
 def describe(error: Exception) -> str:
     return str(error) if isinstance(error, OSError | ValueError) else repr(error)
 
 
-def respond(name: str, answer: Callable[[Json, list[str]], bytes]) -> None:
+def respond(name: str, answer: "Callable[[Json, list[str]], bytes]") -> None:
     """Print what `answer` makes of standard input, and the faults that it lists or raises."""
     faults: list[str] = []
     try:

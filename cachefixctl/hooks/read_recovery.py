@@ -12,7 +12,7 @@ NOT_READ_BY_LINE = (".pdf", ".ipynb", ".png", ".jpg", ".jpeg", ".gif", ".webp")
 def on_tool(event: Event) -> None:
     request = event.fields.get("tool_input")
     limit = int(fastjson.number(request, "limit"))
-    if event.fields.get("tool_name") != "Read" or not limit or fastjson.dig(request, "pages"):
+    if not limit or fastjson.dig(request, "pages"):
         return
     name = os.path.expanduser(fastjson.string(request, "file_path"))
     path = os.path.join(fastjson.string(event.fields, "cwd"), name)

@@ -1,17 +1,14 @@
 """What the hooks remember: one small file per session, so that no session waits for another."""
 
-from __future__ import annotations
-
 import os
 import time
 
 from cachefixctl.hooks import fastjson, files
+from cachefixctl.hooks.fastjson import Json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Mapping
-
-    from cachefixctl.hooks.fastjson import Json
 
 VERSION = 1
 LOCK_WAIT_SECONDS = 3  # the client ends a hook after five
@@ -60,7 +57,7 @@ def read(session: str) -> Json:
     return record
 
 
-def update(session: str, changes: Mapping[str, object]) -> Json:
+def update(session: str, changes: "Mapping[str, object]") -> Json:
     """Set fields, and return the record. Most calls change nothing, and those take no lock."""
     record = read(session)
     if any(record[key] != value for key, value in changes.items()):

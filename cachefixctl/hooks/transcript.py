@@ -1,17 +1,14 @@
 """The main thread's latest call, read from the end of a transcript of any size."""
 
-from __future__ import annotations
-
 import os
 
 from cachefixctl.hooks import fastjson, files
+from cachefixctl.hooks.fastjson import Json
 from cachefixd.api import counts
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
-
-    from cachefixctl.hooks.fastjson import Json
 
 CHUNK = LONG_LINE = 64 * 1024
 MAX_SEARCH_BYTES = 256 * 1024 * 1024  # so that a file without calls is given up well within the timeout
@@ -70,7 +67,7 @@ def first_call(path: str) -> Call | None:
     return None
 
 
-def _calls_backwards(path: str) -> Iterator[Call]:
+def _calls_backwards(path: str) -> "Iterator[Call]":
     try:
         descriptor = files.open_regular(path, os.O_RDONLY)
     except FileNotFoundError:
@@ -89,7 +86,7 @@ def _calls_backwards(path: str) -> Iterator[Call]:
         os.close(descriptor)
 
 
-def _spans_backwards(descriptor: int) -> Iterator[tuple[int, int]]:
+def _spans_backwards(descriptor: int) -> "Iterator[tuple[int, int]]":
     """Where each line starts and ends, last line first."""
     size = line_end = os.fstat(descriptor).st_size
     for end in range(size, max(0, size - MAX_SEARCH_BYTES), -CHUNK):

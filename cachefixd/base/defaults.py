@@ -1,7 +1,5 @@
 """The settings that hooks read. Hooks have no time to load the settings model, so both build on this."""
 
-from __future__ import annotations
-
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -50,7 +48,7 @@ def language(text: str) -> str:
 
 class HookSetting:
     def __init__(
-        self, variable: str, parse: Callable[[str], object], default: object, description: str = ""
+        self, variable: str, parse: "Callable[[str], object]", default: object, description: str = ""
     ) -> None:
         self.variable = variable
         self.parse = parse

@@ -155,12 +155,14 @@ def test_the_common_paths_import_nothing_slow(session, event, context):
     done = subprocess.run([python, "-X", "importtime", *rest], input=text, capture_output=True, text=True)
     imported = {row.rpartition("|")[2].strip() for row in done.stderr.splitlines()}
     assert "cachefixctl.hooks.options" in imported
-    assert not imported & {"re", "json", "typing", "enum", "collections", "site", "pathlib"}
+    assert not imported & {"__future__", "re", "json", "typing", "enum", "collections", "site", "pathlib"}
 
 
 def test_the_catalog_registers_what_the_dispatcher_runs():
     heard = {
-        (hook, entry.event) for entry in catalog.registrations() for hook, _ in dispatch.steps(entry.event)
+        (hook, entry.event)
+        for entry in catalog.registrations()
+        for hook, _ in dispatch.steps(entry.event, "Read")
     }
     assert heard == {(name, event) for name in NAMES for event in catalog.HOOKS[name].events}
     assert catalog.registrations(["read-recovery"]) == [("PostToolUse", "Read", 5)]

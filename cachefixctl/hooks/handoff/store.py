@@ -1,17 +1,12 @@
 """The handoffs in a project, and whether a starting session may have one."""
 
-from __future__ import annotations
-
 import os
 import stat
 import time
 
 from cachefixctl.hooks import files, state, window_id
+from cachefixctl.hooks.fastjson import Json
 from cachefixctl.hooks.handoff import git
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from cachefixctl.hooks.fastjson import Json
 
 
 class Handoff:

@@ -93,7 +93,7 @@ def _between_tags(reply: str, tag: str) -> str:
     return notes.strip()
 
 
-def _record_location(event: Event) -> "fastjson.Json":
+def _record_location(event: Event) -> fastjson.Json:
     return state.update(event.session, window_id.session_location(event.project, event.transcript))
 
 

@@ -1,20 +1,14 @@
 """What the status line shows, from the client's input and from the daemon's files."""
 
-from __future__ import annotations
-
 import os
 import time
 
 from cachefixctl.hooks import fastjson, files, transcript
-from cachefixctl.hooks.fastjson import dig, number, string
+from cachefixctl.hooks.fastjson import Json, dig, number, string
 from cachefixctl.hooks.options import Options
 from cachefixd.api import counts
 from cachefixd.api.ttl import TTL_SECONDS
 from cachefixd.base import folders
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from cachefixctl.hooks.fastjson import Json
 
 FIVE_HOURS = 5 * 3600
 PEAK_HOURS = range(13, 19)  # UTC, on weekdays

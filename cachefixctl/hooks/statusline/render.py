@@ -1,10 +1,9 @@
 """`cachefixctl statusline`: the figures as one line of plain text."""
 
-from __future__ import annotations
-
 import time
 
 from cachefixctl.hooks import fastjson, process
+from cachefixctl.hooks.fastjson import Json
 from cachefixctl.hooks.statusline import data
 from cachefixctl.term.figures import span, tokens
 
@@ -12,10 +11,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from cachefixctl.hooks.fastjson import Json
 
-
-def _parts(report: Json, now: float) -> Iterator[str]:
+def _parts(report: Json, now: float) -> "Iterator[str]":
     """Trouble comes first, since a narrow terminal cuts the end."""
     if report["daemon_down"]:
         yield "cachefixd is DOWN: run cachefixctl doctor"

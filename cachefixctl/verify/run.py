@@ -64,7 +64,7 @@ class Verification:
         upstream = Upstream(self._settings.proxy)
         api = Api(upstream, key, self._rates or RELATIVE_RATES, self._limit)
         trial, results = Trial(api, self._model, sleep), []
-        try:
+        async with upstream.running():
             await _first_contact(trial)
             for number, check in enumerate(CHECKS, 1):
                 status: Status = "skipped"
@@ -80,9 +80,6 @@ class Verification:
                         extensions=check.extensions,
                     )
                 )
-        finally:
-            with trio.CancelScope(shield=True):
-                await upstream.aclose()
         failed = [name for result in results if result.status == "failed" for name in result.extensions]
         return Report(
             cachefix=__version__,

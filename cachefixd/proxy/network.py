@@ -15,6 +15,7 @@ from typing import Any
 import httpcore2
 import trio
 
+from cachefixd.proxy.read_timeouts import ReadTimeouts
 from cachefixd.proxy.stream import SocketStream
 from cachefixd.proxy.tls import Tls, Transport
 
@@ -26,6 +27,9 @@ TCP_KEEPIDLE: int = getattr(socket, "TCP_KEEPIDLE", None) or getattr(socket, "TC
 
 
 class Network(httpcore2.AsyncNetworkBackend):
+    def __init__(self, timeouts: ReadTimeouts) -> None:
+        self._timeouts = timeouts
+
     async def connect_tcp(
         self,
         host: str,
@@ -42,29 +46,29 @@ class Network(httpcore2.AsyncNetworkBackend):
             except OSError as error:
                 raise httpcore2.ConnectError(_cause(error)) from error
             plain = SocketStream(socket.socket(fileno=stream.socket.detach()))
-            return _NetworkStream(plain, plain)
+            return _NetworkStream(plain, plain, self._timeouts)
         raise httpcore2.ConnectTimeout
 
 
 class _NetworkStream(httpcore2.AsyncNetworkStream):
     """`transport` is `stream` itself, or TLS on it."""
 
-    def __init__(self, stream: SocketStream, transport: Transport) -> None:
+    def __init__(self, stream: SocketStream, transport: Transport, timeouts: ReadTimeouts) -> None:
+        self._timeouts = timeouts
         self._stream = stream
         self._transport = transport
         self._used = time.time()
 
     async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        self._timeouts.begin_read(self._stream, timeout or math.inf)
         try:
-            while True:
-                with trio.move_on_after(timeout or math.inf):
-                    return await self._transport.receive()
-                # If the whole process was paused, the deadline has passed but the answer may be there.
-                if not self._stream.has_input():
-                    raise httpcore2.ReadTimeout
+            return await self._transport.receive()
+        except trio.ClosedResourceError:
+            raise httpcore2.ReadTimeout from None
         except OSError as error:
             raise httpcore2.ReadError(_cause(error)) from error
         finally:
+            self._timeouts.end_read(self._stream)
             self._used = time.time()
 
     async def write(self, buffer: bytes, timeout: float | None = None) -> None:
@@ -83,7 +87,7 @@ class _NetworkStream(httpcore2.AsyncNetworkStream):
             with trio.move_on_after(timeout or math.inf):
                 tls = Tls(self._transport, ssl_context, server_hostname)
                 await tls.handshake()
-                return _NetworkStream(self._stream, tls)
+                return _NetworkStream(self._stream, tls, self._timeouts)
             raise httpcore2.ConnectTimeout
         except BaseException as error:
             await self.aclose()

@@ -12,6 +12,7 @@ from cachefixd.api.hosts import is_anthropic
 from cachefixd.base.pieces import Pieces
 from cachefixd.proxy.messages import Headers, Request, Response, UpstreamError, end_to_end
 from cachefixd.proxy.network import IDLE_SECONDS, Network
+from cachefixd.proxy.read_timeouts import ReadTimeouts
 from cachefixd.proxy.responses import without_quotation
 from cachefixd.proxy.route import plan_route
 from cachefixd.proxy.settings import ProxySettings
@@ -29,7 +30,7 @@ FAILURES = (httpcore2.NetworkError, httpcore2.TimeoutException, httpcore2.Protoc
 class _Pool:
     """The connections made under one version of the settings."""
 
-    def __init__(self, settings: ProxySettings) -> None:
+    def __init__(self, settings: ProxySettings, read_timeouts: ReadTimeouts) -> None:
         self.route = plan_route(settings)
         self.is_anthropic = is_anthropic(settings.upstream)
         self.users = 0
@@ -41,7 +42,7 @@ class _Pool:
             max_connections=None,
             max_keepalive_connections=IDLE_CONNECTIONS,
             keepalive_expiry=IDLE_SECONDS,
-            network_backend=Network(),
+            network_backend=Network(read_timeouts),
         )
 
     def explain(self, error: Exception) -> UpstreamError:
@@ -89,21 +90,36 @@ class Upstream:
 
     def __init__(self, settings: ProxySettings) -> None:
         self.last_error: str | None = None
-        self._pool = _Pool(settings)
+        self._read_timeouts = ReadTimeouts()
+        self._pool = _Pool(settings, self._read_timeouts)
         self._retired: list[_Pool] = []
         self._token = secrets.token_hex(8).encode()
         self._unanswered_sizes: list[int] = []
 
     def configure(self, settings: ProxySettings) -> None:
         """Apply to later requests, reading certificates anew. On `UserError` nothing has changed."""
-        pool = _Pool(settings)
+        pool = _Pool(settings, self._read_timeouts)
         if self._pool.users or self._pool.connections.connections:
             self._retired.append(self._pool)
         self._pool = pool
 
-    async def aclose(self) -> None:
-        for pool in (*self._retired, self._pool):
-            await pool.connections.aclose()
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Send inside this block, which enforces the read timeout and closes the connections at its end."""
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._read_timeouts.run)
+                yield
+                nursery.cancel_scope.cancel()
+        except BaseExceptionGroup as group:
+            if len(group.exceptions) > 1:
+                raise
+            # The block's own exception, which its caller expects without the nursery's wrapper.
+            raise group.exceptions[0] from group.exceptions[0].__cause__
+        finally:
+            with trio.CancelScope(shield=True):
+                for pool in (*self._retired, self._pool):
+                    await pool.connections.aclose()
 
     @asynccontextmanager
     async def send(self, request: Request) -> AsyncIterator[Response]:

@@ -157,10 +157,8 @@ class Proxy:
             await reply.relay(response)
 
     async def run(self):
-        try:
+        async with self.upstream.running():
             await self.server.serve([self.listener])
-        finally:
-            await self.upstream.aclose()
 
     async def connect(self):
         self.clients.append(Peer(await trio.open_tcp_stream("127.0.0.1", self.port)))

@@ -5,12 +5,12 @@ import json
 import os
 import random
 import socket
+import sys
 
 import anthropic
 import brotli
 import pytest
 import trio
-import zstandard
 
 from cachefixd.proxy.listeners import Listener
 from cachefixd.proxy.messages import Request
@@ -18,6 +18,11 @@ from cachefixd.proxy.responses import json_response
 from cachefixd.proxy.server import Server
 from cachefixd.proxy.settings import ProxySettings
 from tests.proxy.rig import OK, STREAM_END, STREAM_HEAD, Peer, chunk, post
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 
 async def test_headers_keep_their_case_and_order_and_lose_only_what_is_hop_by_hop(rig):
@@ -117,7 +122,7 @@ async def test_each_event_is_passed_on_before_the_next_exists(rig, tls):
 
 @pytest.mark.parametrize(
     ("coding", "compress"),
-    [(b"gzip", gzip.compress), (b"br", brotli.compress), (b"zstd", zstandard.compress)],
+    [(b"gzip", gzip.compress), (b"br", brotli.compress), (b"zstd", zstd.compress)],
 )
 async def test_compressed_bytes_reach_the_client_and_the_tap_as_they_are(rig, coding, compress):
     packed = compress(random.Random(1).randbytes(20_000).hex().encode())

@@ -40,7 +40,8 @@ GIT_STATUS = (
     "gitStatus: the repository when this conversation began.\nCurrent branch: main\n\nStatus:\n(clean)"
 )
 ENVIRONMENT = (
-    "Working directory: /project\nSkills:\n- review: Look over a change\nToday's date is 2027-01-02."
+    "Working directory: /project\n\nThe following skills are available:\n\n- review: Look over a change\n\n"
+    "Today's date is 2027-01-02."
 )
 _PATHS = re.compile(r"[\w./+-]*\w\.[a-z]+\b")
 

@@ -1,58 +1,57 @@
-"""How the model is told of a change that a repair keeps out of the prefix."""
+"""The words in which the model is told of a change that a repair keeps out of the prefix.
 
-from itertools import groupby
-from typing import Literal, NamedTuple
+A note never describes a change. It gives the changed unit again, whole and verbatim.
+"""
 
-from cachefixd.drift.lines import Line, Zone
-from cachefixd.drift.types import TextDrift, Unrepairable
+from itertools import count
+from typing import NamedTuple
+
+from cachefixd.api.models import ModelCapabilities
+from cachefixd.drift.types import News, Role, TextDrift, Unrepairable
 from cachefixd.edits import reasons
 from cachefixd.prompt import reminders
 from cachefixd.prompt.parts import Block, text_block
 
-# A removed line is still in the prefix, so its start is enough to name it.
-QUOTED_CHARACTERS = 120
+# Without a source, a model may take a system message that follows a tool result for untrusted text.
+SOURCE = "This app updated its instructions or context while you were working."
 
 
 class PendingNote(NamedTuple):
-    role: Literal["user", "system"]
-    block: Block
+    role: Role
+    block: Block  # as it is stored, which may be with placeholders
     beta: str = ""
+    hidden_bytes: int | None = None  # if it has placeholders, what filling them in adds
 
 
-def tell(drift: TextDrift, *, system_messages: bool) -> list[PendingNote]:
-    """Instructions keep the system's authority. Facts and third parties' text go beside the user's."""
-
-    def instructs(line: Line) -> bool:
-        return line.role == "system" and line.zone is Zone.OTHER
-
-    pending = []
-    if text := _describe(
-        drift,
-        [line for line in drift.removed if not instructs(line)],
-        [line for line in drift.added if not instructs(line)],
-    ):
-        pending.append(PendingNote("user", text_block(reminders.wrap(text))))
-    if text := _describe(drift, list(filter(instructs, drift.removed)), list(filter(instructs, drift.added))):
-        if not system_messages:
+def tell(drift: TextDrift, model: ModelCapabilities) -> list[PendingNote]:
+    """A note for each role. Raises `Unrepairable` if the news cannot be given faithfully."""
+    notes = []
+    roles: tuple[Role, ...] = ("user", "system")
+    for role in roles:
+        if not (news := [each for each in drift.news if each.role == role]):
+            continue
+        if role == "system" and not model.system_messages:
             raise Unrepairable(drift.slot, reasons.NO_SYSTEM_MESSAGES, drift.excerpt)
-        pending.append(PendingNote("system", text_block(text)))
-    return pending
+        if role == "user" and any(reminders.ends_wrapper(each.subject + each.text) for each in news):
+            raise Unrepairable(drift.slot, reasons.UNQUOTABLE, drift.excerpt)
+        text = "\n\n".join([SOURCE, *map(_sentence, news)])
+        extra = [
+            len(each.text) - len(each.masked) for each in news if each.masked and each.masked != each.text
+        ]
+        block = text_block(reminders.wrap(text) if role == "user" else text)
+        notes.append(PendingNote(role, block, hidden_bytes=sum(extra) if extra else None))
+    return notes
 
 
-def _describe(drift: TextDrift, removed: list[Line], added: list[Line]) -> str:
-    if not removed and not added:
-        return ""
-    text = [f"Update to {drift.subject}. It supersedes the earlier text; the rest still holds."]
-    for verb, lines in (("Removed", removed), ("Added", added)):
-        for place, group in groupby(lines, _place):
-            text.append(f"\n{verb} under {place}:" if place else f"\n{verb}:")
-            text += (_shorten(line.text) if lines is removed else line.text for line in group)
-    return "\n".join(text)
-
-
-def _place(line: Line) -> str:
-    return ", ".join(f'"{_shorten(each.strip("#: "))}"' for each in (line.section, line.label) if each)
-
-
-def _shorten(text: str) -> str:
-    return text if len(text) <= QUOTED_CHARACTERS else f"{text[:QUOTED_CHARACTERS]}…"
+def _sentence(news: News) -> str:
+    tag = next(tag for number in count() if f"</{(tag := f'current{number or str()}')}>" not in news.text)
+    quoted = f"<{tag}>\n{news.text if news.masked is None else news.masked}\n</{tag}>"
+    match news.action:
+        case "replaced":
+            return f"This replaces {news.subject} in full. The earlier version no longer applies.\n{quoted}"
+        case "added":
+            return f"This was added to {news.subject}.\n{quoted}"
+        case "removed":
+            return f"Disregard {news.subject}. It no longer applies."
+        case "clock":
+            return f"This replaces the line that read: {news.subject}\n{quoted}"

@@ -3,11 +3,19 @@
 from collections.abc import Iterator
 from typing import Any
 
-from cachefixd.drift import lines
-from cachefixd.drift.lines import Zone
-from cachefixd.drift.types import Drift, Redescribed, ToolChange, ToolsReordered, Unrepairable
+from cachefixd.drift.types import (
+    Drift,
+    News,
+    Redescribed,
+    ToolChange,
+    ToolsReordered,
+    Unrepairable,
+    first_difference,
+)
+from cachefixd.drift.withdrawal import as_text, taken_away
 from cachefixd.edits import reasons
 from cachefixd.journal.records import TurnRecord
+from cachefixd.prompt import reminders, wording
 from cachefixd.prompt.head import HeadItem
 from cachefixd.prompt.rawjson import dumps, patch
 from cachefixd.prompt.request import TOOLS
@@ -15,7 +23,9 @@ from cachefixd.prompt.request import TOOLS
 Tools = tuple[HeadItem, ...]
 
 
-def compare_tools(sent: Tools, old: Tools, new: Tools, turns: list[TurnRecord]) -> tuple[Tools, list[Drift]]:
+def compare_tools(
+    sent: Tools, old: Tools, new: Tools, turns: list[TurnRecord], *, from_claude_code: bool
+) -> tuple[Tools, list[Drift]]:
     """`old` and `new` are the client's lists. Gives the list to send, and what must be told."""
     ours, before, after = ({tool.name: tool for tool in tools} for tools in (sent, old, new))
     if len(after) < len(new) or len(ours) < len(sent):
@@ -33,7 +43,8 @@ def compare_tools(sent: Tools, old: Tools, new: Tools, turns: list[TurnRecord]) 
         if was and now and was.digest == now.digest:
             continue
         if name in bound and name in ours:
-            drifts += _compare_bound(ours[name], was, now, amended=name in amended)
+            built_in = from_claude_code and not name.startswith("mcp__") and name != wording.PROGRAMS_TOOL
+            drifts += _compare_bound(ours[name], was, now, amended=name in amended, built_in=built_in)
         elif now is None:
             ours.pop(name, None)
         elif now.deferred:
@@ -56,44 +67,35 @@ def compare_tools(sent: Tools, old: Tools, new: Tools, turns: list[TurnRecord]) 
 
 
 def _compare_bound(
-    ours: HeadItem, was: HeadItem | None, now: HeadItem | None, *, amended: bool
+    ours: HeadItem, was: HeadItem | None, now: HeadItem | None, *, amended: bool, built_in: bool
 ) -> Iterator[Drift]:
+    """For a tool that is in the prefix. `was` is None if it returns; `amended` if a note has changed it."""
     if now is None:
         yield ToolChange(TOOLS, "removed", ours)
         return
+    if was is None and amended and not built_in:  # a note may hold text that it has come back without
+        raise Unrepairable(TOOLS, reasons.WITHDRAWN, now.name)
     known, current = _definition(was or ours), _definition(now)
-    zone = Zone.MCP if now.name.startswith("mcp__") else Zone.OTHER
-    if zone is Zone.MCP:
-        if was is None and amended:  # a note may hold text that it has come back without
-            raise Unrepairable(TOOLS, reasons.MCP_WITHDRAWN)
-        _refuse_withdrawn(known, current)
-    texts = (definition.pop("description", "") for definition in (known, current))
-    old, new = (lines.paragraphs(text, TOOLS, "user", zone) for text in texts)
-    removed, added, _ = lines.compare(old, new)
-    if dumps(known) != dumps(current) or (was is None and (amended or removed or added)):
+    guarded = (
+        "\n".join(wording.USER_TEXT_IN_TOOL.findall(str(known.get("description"))))
+        if built_in
+        else as_text(known)
+    )
+    if line := taken_away(guarded, as_text(current)):
+        raise Unrepairable(TOOLS, reasons.WITHDRAWN, line)
+    old, new = (str(definition.pop("description", "")) for definition in (known, current))
+    if (
+        dumps(known) != dumps(current)
+        or (was is None and (amended or old != new))
+        or (old != new and reminders.ends_wrapper(new))
+    ):
         yield ToolChange(TOOLS, "redefined", now)
     elif was is None:
         yield ToolChange(TOOLS, "added", now)
-    elif removed or added:
-        yield Redescribed(TOOLS, f"the description of the tool {now.name}", removed, added, now)
+    elif old != new:
+        news = News("replaced", f"the description of the tool {now.name}", "user", new)
+        yield Redescribed(TOOLS, (news,), first_difference(old, new), tool=now)
 
 
 def _definition(tool: HeadItem) -> dict[str, Any]:
     return {key: value for key, value in sorted(tool.json.value.items()) if key != "defer_loading"}
-
-
-def _refuse_withdrawn(old: Any, new: Any) -> None:
-    """Looks at the descriptions that both definitions have, those of parameters too."""
-    if isinstance(old, list) and isinstance(new, list):
-        old, new = dict(enumerate(old)), dict(enumerate(new))
-    if not isinstance(old, dict) or not isinstance(new, dict):
-        return
-    if isinstance(text := old.get("description"), str):
-        before, after = (
-            lines.paragraphs(str(each), TOOLS, "user", Zone.MCP)
-            for each in (text, new.get("description", ""))
-        )
-        if lines.withdrawn(lines.compare(before, after).removed, after):
-            raise Unrepairable(TOOLS, reasons.MCP_WITHDRAWN)
-    for key in old.keys() & new.keys():
-        _refuse_withdrawn(old[key], new[key])

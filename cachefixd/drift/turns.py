@@ -1,154 +1,176 @@
 """How the client changed turns that it sent before."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from cachefixd.drift import lines
-from cachefixd.drift.lines import Line, Paragraph, Zone
-from cachefixd.drift.types import Drift, Rearranged, Reminders, Reworded, Unrepairable
+from cachefixd.drift import context
+from cachefixd.drift.context import Piece
+from cachefixd.drift.types import Drift, Rearranged, Reminders, Reworded, Role, Unrepairable
+from cachefixd.drift.withdrawal import taken_away
 from cachefixd.edits import layout, reasons
 from cachefixd.edits.draft import Draft
 from cachefixd.edits.encoding import encode_block
 from cachefixd.journal.records import TurnRecord
-from cachefixd.prompt import reminders
-from cachefixd.prompt.parts import MessagePart, MessageSummary, describe
+from cachefixd.prompt import masking, units
+from cachefixd.prompt.parts import MessagePart, MessageSummary, describe, origin_of
 from cachefixd.prompt.rawjson import loads
 from cachefixd.prompt.turns import Turn
+from cachefixd.prompt.units import Kind
 
-SUBJECT = "context given earlier in this conversation"
+Summaries = tuple[MessageSummary, ...]
 
 
 class TurnChanges(NamedTuple):
     drifts: list[Drift]
     coupled: set[int]  # turns between which context moved
-    carried: dict[bytes, int]  # blocks of turn 0 that the client moved into the new turn: digest -> whence
+    carried: dict[bytes, int]  # blocks that the client moved into the new turn: their digest, and from where
 
 
 def restored(record: TurnRecord, turn: Turn, repairs: Iterable[str]) -> TurnRecord:
     """The record that goes on sending what `record` sent, now that the client sends `turn`."""
     if turn.summaries == record.sent:
         return replace(record, seen=turn.seen, view=None, repairs=(), coupled_through=0)
-    return replace(
-        record, seen=turn.seen, view=turn.summaries, repairs=tuple(sorted({*record.repairs, *repairs}))
-    )
+    repairs = tuple(sorted({*record.repairs, *repairs}))
+    return replace(record, seen=turn.seen, view=turn.summaries, repairs=repairs)
 
 
 def compare_turns(draft: Draft, numbers: list[int], *, second_request: bool) -> TurnChanges:
     """Compares the client's turns `numbers`, given in order, with its previous version of them."""
-    turns = draft.prompt.turns
+    prompt = draft.prompt
+    old: list[Piece] = []
+    new: list[Piece] = []
     for number in numbers:
         _check_restorable(draft, number)
-    carried, left_out = _carried_forward(draft, numbers)
-    old = [each for n in numbers for each in _paragraphs(draft.turns[n].latest, n, left_out)]
-    new = [each for n in numbers for each in _paragraphs(turns[n].summaries, n, set())]
-    removed, added, moved = lines.compare(old, new)
-    newest = _paragraphs(turns[-1].summaries, len(turns) - 1, set()) if removed else []
-    if gone := lines.withdrawn(removed, new + newest):
-        raise Unrepairable(_first_holder(draft, gone), gone[0].withdrawal, gone[0].text)
-    # What the newest turn says again still holds, and a note that follows it must not call it removed.
-    repeated = {line.text for paragraph in newest for line in paragraph if line.zone is not Zone.BOOKKEEPING}
-    removed = [line for line in removed if line.text not in repeated]
-
-    changes: defaultdict[tuple[int, bool], tuple[list[Line], list[Line]]] = defaultdict(lambda: ([], []))
-    for side, changed in enumerate((removed, added)):
-        for line in changed:
-            changes[line.slot, line.slot == 0 and line.zone is not Zone.BOOKKEEPING][side].append(line)
+        was = _pieces(draft, number, draft.turns[number].latest)
+        now = _pieces(draft, number, prompt.turns[number].summaries)
+        if not _only_joined_differently(was, now, prompt.from_claude_code):
+            old, new = old + was, new + now
+    newest = _pieces(draft, prompt.depth, prompt.turns[-1].summaries) if old else []
+    changes = context.compare(
+        *map(context.place, (old, new, newest)), from_claude_code=prompt.from_claude_code
+    )
     drifts: list[Drift] = [
-        (Reworded if opening else Reminders)(slot, SUBJECT, *sides)
-        for (slot, opening), sides in changes.items()
+        (Reminders if slot or is_bookkeeping else Reworded)(slot, tuple(change.news), change.sample)
+        for (slot, is_bookkeeping), change in changes.changed.items()
     ]
-    explained = {slot for slot, _ in changes} - moved - set(carried.values())
+    explained = {slot for slot, _ in changes.changed} - changes.moved
     for number in numbers:
-        if number not in explained or turns[number].cores != _cores(draft.turns[number].latest):
-            same_blocks = sorted(_digests(turns[number].summaries)) == sorted(
-                _digests(draft.turns[number].latest)
-            )
+        before, turn = draft.turns[number].latest, prompt.turns[number]
+        if number not in explained or turn.cores != [part.core for part in _parts(before) if part.core]:
+            same_blocks = sorted(_digests(turn.summaries)) == sorted(_digests(before))
             drifts.append(Rearranged(number, opening=second_request and number == 0 and same_blocks))
-    return TurnChanges(drifts, moved, carried)
+    return TurnChanges(drifts, changes.moved, _carried_forward(draft, numbers))
+
+
+def check_kept_text(draft: Draft, limit: int) -> None:
+    """Raises `Unrepairable` if earlier repairs of slots before `limit` hold text that is now withdrawn.
+
+    The client may have moved such text to another turn first, and only then taken it away.
+    """
+    current: list[str] = []
+    for number, record in enumerate(draft.turns):
+        for note in record.notes:
+            if note.source < limit and note.hidden_bytes is not None:
+                _filled(draft, number, note.source, masking.placeholders(note.block.data))
+        if not record.repairs or number >= limit:
+            continue
+        own = {piece.text for piece in _pieces(draft, number, draft.prompt.turns[number].summaries)}
+        kept = [piece for piece in _pieces(draft, number, record.sent) if piece.text not in own]
+        for each in context.place(kept):
+            if each.unit.kind in (Kind.FILE, Kind.LISTING, Kind.MCP):
+                current = current or [_all_context(draft)]
+                if line := taken_away(each.unit.text, current[0]):
+                    raise Unrepairable(number, reasons.WITHDRAWN, line)
+
+
+def _all_context(draft: Draft) -> str:
+    turns = enumerate(draft.prompt.turns)
+    return "\n".join(piece.text for number, turn in turns for piece in _pieces(draft, number, turn.summaries))
+
+
+def _pieces(draft: Draft, number: int, summaries: Summaries) -> list[Piece]:
+    """The injected texts in one version of a turn, with their placeholders filled in."""
+    pieces = []
+    for summary in summaries:
+        role: Role = "system" if summary.role == "system" else "user"
+        for part in summary.parts:
+            texts = part.context()
+            texts = _filled(draft, number, number, texts) if part.masked else texts
+            pieces += [Piece(number, role, origin_of(part, role), text) for text in texts]
+    return pieces
+
+
+def _filled(draft: Draft, number: int, slot: int, texts: list[str]) -> list[str]:
+    try:
+        return [masking.fill(text, draft.source(number).lookup) for text in texts]
+    except masking.Gone:
+        raise Unrepairable(slot, reasons.WITHDRAWN, _first_change(draft, number)) from None
+
+
+def _only_joined_differently(old: list[Piece], new: list[Piece], from_claude_code: bool) -> bool:
+    """Claude Code sends several reminders as blocks of their own or as one system message, as it likes."""
+    same_roles = from_claude_code or {piece.role for piece in old} == {piece.role for piece in new}
+    return same_roles and "\n\n".join(piece.text for piece in old) == "\n\n".join(piece.text for piece in new)
 
 
 def _check_restorable(draft: Draft, number: int) -> None:
     record, turn = draft.turns[number], draft.prompt.turns[number]
     if _authored(record.sent) != _authored(turn.summaries):
         raise Unrepairable(number, reasons.AUTHORED, _first_change(draft, number))
-    if _extras(record.sent) != _extras(turn.summaries):
+    extras = _extras(record.sent)
+    # The server hides a message with `clear_at` after its turn, and would not hide a note about it.
+    if extras != _extras(turn.summaries) or any(b'"clear_at"' in extra for extra in extras):
         raise Unrepairable(number, reasons.AUTHORED)
+    _pieces(draft, number, record.sent)
     source = draft.source(number)
     for block in layout.flatten(layout.arrange(replace(restored(record, turn, ["trial"]), edits=()), turn)):
         if not block.restore_edges or not block.part:
             continue
-        # For what is private the role makes no difference.
+        # The role does not enter the digest of a block that has a core.
         if describe(loads(encode_block(block, source)), "user").digest != block.part.digest:
             raise Unrepairable(number, reasons.UNRESTORABLE, _first_change(draft, number))
 
 
-def _authored(summaries: tuple[MessageSummary, ...]) -> tuple[list[bytes], list[bytes]]:
+def _authored(summaries: Summaries) -> tuple[list[bytes], list[bytes]]:
     """Parallel results may come in any order. All else must keep its own."""
     parts = [part for part in _parts(summaries) if part.core]
     results = sorted(part.core for part in parts if part.tool_id)
     return results, [part.core for part in parts if not part.tool_id]
 
 
-def _extras(summaries: tuple[MessageSummary, ...]) -> list[bytes]:
+def _extras(summaries: Summaries) -> list[bytes]:
     return [summary.extra.data for summary in summaries if summary.extra]
 
 
-def _parts(summaries: tuple[MessageSummary, ...]) -> Iterator[MessagePart]:
+def _parts(summaries: Summaries) -> Iterator[MessagePart]:
     return (part for summary in summaries for part in summary.parts)
 
 
-def _cores(summaries: tuple[MessageSummary, ...]) -> list[bytes]:
-    return [part.core for part in _parts(summaries) if part.core]
-
-
-def _digests(summaries: tuple[MessageSummary, ...]) -> list[bytes]:
+def _digests(summaries: Summaries) -> list[bytes]:
     return [part.digest for part in _parts(summaries)]
 
 
-def _paragraphs(summaries: tuple[MessageSummary, ...], slot: int, left_out: set[bytes]) -> list[Paragraph]:
-    return [
-        paragraph
-        for summary in summaries
-        for part in summary.parts
-        if part.digest not in left_out
-        for text in part.context()
-        for paragraph in lines.paragraphs(text, slot, summary.role)
-    ]
+def _carried_forward(draft: Draft, numbers: list[int]) -> dict[bytes, int]:
+    """Files and listings of the first turn that the client has moved to the new turn, block for block."""
 
-
-def _carried_forward(draft: Draft, numbers: list[int]) -> tuple[dict[bytes, int], set[bytes]]:
-    """Opening blocks that left history for the new turn: their digests there, and where they were."""
-
-    def texts(summaries: tuple[MessageSummary, ...]) -> dict[str, MessagePart]:
+    def texts(summaries: Summaries) -> dict[str, MessagePart]:
         return {"\n".join(part.context()): part for part in _parts(summaries) if not part.core}
 
-    turns, carried, left_out = draft.prompt.turns, {}, set()
-    opening = texts(draft.turns[0].sent)
-    arrivals = {text: part for text, part in texts(turns[-1].summaries).items() if text in opening}
-    for number in numbers if arrivals else ():
-        staying = texts(turns[number].summaries)
-        for text, part in texts(draft.turns[number].latest).items():
-            if text in arrivals and text not in staying and not reminders.is_bookkeeping(text):
-                carried[arrivals[text].digest] = number
-                left_out.add(part.digest)
-    return carried, left_out
-
-
-def _first_holder(draft: Draft, gone: list[Line]) -> int:
-    """The first slot from which we would send any of these lines, wherever the client last had them."""
-    slots = [line.slot for line in gone]
-    for number, record in enumerate(draft.turns):
-        held = [(number, text) for part in record.parts for text in part.context()] if record.repairs else []
-        held += [
-            (note.source, note.block.value["text"])
-            for note in record.notes
-            if note.type == "text" and note.source >= 0
-        ]
-        slots += (slot for slot, text in held if any(line.text in text for line in gone))
-    return min(slots)
+    turns, opening = draft.prompt.turns, texts(draft.turns[0].sent)
+    arrivals = {
+        text: part
+        for text, part in texts(turns[-1].summaries).items()
+        if text in opening
+        and any(unit.kind in (Kind.FILE, Kind.LISTING, Kind.MCP) for unit in units.split(text))
+    }
+    return {
+        arrivals[text].digest: number
+        for number in (numbers if arrivals else ())
+        for text in texts(draft.turns[number].latest).keys() - texts(turns[number].summaries).keys()
+        if text in arrivals
+    }
 
 
 def _first_change(draft: Draft, number: int) -> str:

@@ -1,11 +1,12 @@
 """The ways in which a client changes what it sent before. Each is claimed by at most one repair."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from cachefixd.drift.lines import Line
 from cachefixd.edits.reasons import Reason
 from cachefixd.prompt.head import HeadItem
+
+Role = Literal["user", "system"]
 
 
 class Unrepairable(Exception):
@@ -16,31 +17,41 @@ class Unrepairable(Exception):
         self.slot, self.reason, self.excerpt = slot, reason, excerpt
 
 
+class News(NamedTuple):
+    """One thing that the model must be told."""
+
+    action: Literal["replaced", "added", "removed", "clock"]
+    subject: str  # what changed; for a clock, its old line
+    role: Role  # the authority that the text had where the client put it
+    text: str = ""  # the new version, whole
+    masked: str | None = None  # that text as it may be stored, if it differs
+
+
 @dataclass(frozen=True)
 class Drift:
     slot: int
 
     @property
     def excerpt(self) -> str:
+        """A line that shows the user what changed. It is never stored."""
         return ""
 
 
 @dataclass(frozen=True)
 class TextDrift(Drift):
-    subject: str  # what a note calls the text
-    removed: list[Line]
-    added: list[Line]
+    news: tuple[News, ...]  # empty where the change tells the model nothing new
+    sample: str = ""
 
     @property
     def excerpt(self) -> str:
-        return next((line.text for line in (*self.added, *self.removed)), "")
+        return self.sample
 
 
 class Reworded(TextDrift):
     """The system prompt, the context that opens the conversation, or a tool's description."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Redescribed(Reworded):
     tool: HeadItem
 
@@ -50,7 +61,7 @@ class Reminders(TextDrift):
 
 
 class Identity(TextDrift):
-    """The one-line block that says who the agent is."""
+    """The one-line block in which Claude Code says who the agent is."""
 
 
 @dataclass(frozen=True)
@@ -78,3 +89,12 @@ class ToolChange(Drift):
 @dataclass(frozen=True)
 class Fingerprint(Drift):
     """The suffix of `cc_version` in the attribution block."""
+
+
+def first_difference(old: str, new: str) -> str:
+    """A line that only one version has, for an excerpt."""
+    before, after = old.split("\n"), new.split("\n")
+    for lines, other in ((after, set(before)), (before, set(after))):
+        if line := next((line for line in lines if line.strip() and line not in other), ""):
+            return line
+    return "(lines were moved)"

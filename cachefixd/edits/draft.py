@@ -2,10 +2,12 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from cachefixd.edits.encoding import Source
+from cachefixd.edits.private_texts import PrivateTexts
 from cachefixd.edits.reasons import Reason
 from cachefixd.journal.records import HeadRecord, TurnRecord
 from cachefixd.prompt.caller import Caller
@@ -38,7 +40,7 @@ class PrefixChange(NamedTuple):
     reason: Reason | None = None  # why it was let through
 
 
-@dataclass(slots=True)
+@dataclass
 class Draft:
     body: bytes
     prompt: Prompt
@@ -57,5 +59,9 @@ class Draft:
     def set_head(self, slot: int, record: HeadRecord) -> None:
         self.tools, self.system = (record, self.system) if slot == TOOLS else (self.tools, record)
 
+    @cached_property
+    def private_texts(self) -> PrivateTexts:
+        return PrivateTexts(self.prompt, self.body, self.turns)
+
     def source(self, number: int) -> Source:
-        return Source(self.prompt.turns[number], self.body, self.prompt.starts[number])
+        return self.private_texts.source(number)

@@ -4,16 +4,18 @@ from bisect import bisect_left
 from collections.abc import Mapping
 
 from cachefixd.edits.layout import SentBlock, SentMessage
+from cachefixd.prompt.masking import Lookup, fill_json
 from cachefixd.prompt.parts import restore_edges
-from cachefixd.prompt.rawjson import Buffer, Splice, array, dumps, members, patch, split
+from cachefixd.prompt.rawjson import Buffer, Json, Splice, array, dumps, members, patch, split
 from cachefixd.prompt.turns import CacheControl, Turn
 
 
 class Source:
     """The client's bytes of one turn."""
 
-    def __init__(self, turn: Turn, body: Buffer, start: int) -> None:
+    def __init__(self, turn: Turn, body: Buffer, start: int, lookup: Lookup) -> None:
         self.turn = turn
+        self.lookup = lookup  # fills in placeholders
         self._raw = memoryview(body)[start : start + turn.size]
         self._homes = [
             (number, at) for number, each in enumerate(turn.messages) for at in range(len(each.types))
@@ -38,17 +40,20 @@ class Source:
 
 
 def encode_block(block: SentBlock, source: Source, control: CacheControl | None = None) -> Buffer:
+    def filled(stored: Json) -> bytes:
+        return fill_json(stored.data, source.lookup) if block.masked else stored.data
+
     had = None
     if block.literal:
-        raw: Buffer = block.literal.data
+        raw: Buffer = filled(block.literal)
     else:
         assert block.origin is not None
         raw, had = source.block(block.origin), source.turn.markers.get(block.origin)
         if block.restore_edges and block.part:
-            raw = restore_edges(raw, block.part)
+            raw = restore_edges(raw, block.part.edges and Json(filled(block.part.edges)))
     for edit in block.edits:
         assert edit.value
-        raw, had = patch(raw, edit.path, edit.value.data), had if edit.path else None
+        raw, had = patch(raw, edit.path, filled(edit.value)), had if edit.path else None
     return raw if control == had else with_marker(raw, control)
 
 

@@ -1,10 +1,10 @@
-"""What an evicting rewrite is given: every turn. An edit before the last costs a miss from there on."""
+"""What a history rewrite is given: every turn. An edit before the last costs a miss from there on."""
 
 from collections import Counter
 
 from msgspec.structs import replace
 
-from cachefixd.api.models import capabilities
+from cachefixd.edits import layout
 from cachefixd.edits.draft import Activity, Draft, PrefixChange
 from cachefixd.edits.reasons import Reason
 from cachefixd.edits.turn_editor import TurnEditor
@@ -28,7 +28,7 @@ class HistoryEditor:
             for edit in (self._editors[number].record if number in self._editors else record).edits:
                 size -= edit.saved
             for note in record.notes:
-                size += len(note.block.data)
+                size += note.size
         return size
 
     @property
@@ -40,7 +40,7 @@ class HistoryEditor:
         return sum(earlier, self.activity.counts.copy())
 
     def editor(self, number: int) -> TurnEditor:
-        """A page on which every block counts as fresh."""
+        """An editor for which every block counts as fresh."""
         if number not in self._editors:
             record = self.records[number]
             self._editors[number] = TurnEditor(
@@ -49,7 +49,7 @@ class HistoryEditor:
         return self._editors[number]
 
     def close(self, reason: Reason) -> list[TurnRecord]:
-        """Thinking that follows an edit was bound to what stood there before, so it is left out for good."""
+        """The records with the edits. `reason` explains the miss, if an edit lies before the last turn."""
         if not self._editors:
             return self.records
         records = list(self.records)
@@ -62,11 +62,7 @@ class HistoryEditor:
         if not edited or edited[0] == self.prompt.depth:
             return records
         self._draft.changes.append(PrefixChange(edited[0], "", reason=reason))
-        if capabilities(self.prompt.model).binds_thinking:
-            for number in range(edited[0] + 1, len(records)):
-                if self.prompt.turns[number].thinks and not records[number].thinking_dropped_by:
-                    records[number] = replace(records[number], thinking_dropped_by=self.activity.extension)
-        return records
+        return layout.without_thinking_after(edited[0], records, self.prompt, self.activity.extension)
 
 
 def _without_overwritten(edits: tuple[Edit, ...]) -> tuple[Edit, ...]:

@@ -4,12 +4,15 @@ from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from itertools import dropwhile
 
+from msgspec.structs import replace
+
 from cachefixd.journal.records import Edit, Note, TurnRecord
 from cachefixd.prompt.parts import MessagePart, text_block
 from cachefixd.prompt.rawjson import Json
+from cachefixd.prompt.request import Prompt
 from cachefixd.prompt.turns import THINKING, CacheControl, Turn
 
-# A reply may not be empty, as one that only thought would be once muted.
+# A reply may not be empty, as one that only thought would be without its thinking.
 _SILENCE = Json.of(text_block("(no content)"))
 
 
@@ -22,8 +25,13 @@ class SentBlock:
     literal: Json | None = None  # what is sent, where the client's request no longer has it
     restore_edges: bool = False  # the client's block has other edges than it had
     edits: list[Edit] = field(default_factory=list)
-    note: bool = False
+    note: Note | None = None
     markable: bool = True
+
+    @property
+    def masked(self) -> bool:
+        """Whether what is stored for it has placeholders."""
+        return self.part.masked if self.part else bool(self.note and self.note.hidden_bytes is not None)
 
 
 @dataclass(slots=True)
@@ -99,10 +107,25 @@ def faults(messages: list[SentMessage]) -> set[str]:
 
 
 def takes_notes(turn: Turn) -> bool:
-    """Not after a prefill or a paused reply, nor while a server tool waits: then only results may follow."""
+    """Not after a prefill or a paused reply. Nor while the server waits for results: only they may follow."""
     calls = sum(kind in ("server_tool_use", "mcp_tool_use") for kind in turn.types)
-    pending = calls > sum(kind.endswith("_tool_result") for kind in turn.types)
-    return bool(turn.summaries) and turn.summaries[0].role == "user" and not pending
+    waiting = calls > sum(kind.endswith("_tool_result") for kind in turn.types)
+    waiting |= any(message.programmatic for message in turn.messages)
+    return bool(turn.summaries) and turn.summaries[0].role == "user" and not waiting
+
+
+def without_thinking_after(
+    slot: int, records: list[TurnRecord], prompt: Prompt, extension: str
+) -> list[TurnRecord]:
+    """Thinking that follows a changed slot was bound to what stood there, so it is left out for good."""
+    if not prompt.capabilities.binds_thinking:
+        return records
+    return [
+        replace(record, thinking_dropped_by=extension)
+        if number > slot and prompt.turns[number].thinks and not record.thinking_dropped_by
+        else record
+        for number, record in enumerate(records)
+    ]
 
 
 def _unmoved(record: TurnRecord, replies: int, offset: int) -> list[SentMessage]:
@@ -154,5 +177,5 @@ def _with_notes(messages: list[SentMessage], notes: tuple[Note, ...]) -> list[Se
     system = SentMessage("system", [])
     for note in notes:
         homes = [system] if note.role == "system" else [each for each in messages if each.role == "user"]
-        homes[-1].blocks.append(SentBlock(note.type, literal=note.block, note=True))
+        homes[-1].blocks.append(SentBlock(note.type, literal=note.block, note=note))
     return [*messages, system] if system.blocks else messages

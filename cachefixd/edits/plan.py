@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from cachefixd.base.pieces import Pieces
 from cachefixd.edits.draft import Activity, PrefixChange
 from cachefixd.edits.render import Rendered
 from cachefixd.journal.records import RequestRecord, RequestState
@@ -21,7 +22,7 @@ class Incoming(NamedTuple):
 
 class Plan(msgspec.Struct, kw_only=True):
     incoming: Incoming
-    body: bytes
+    body: bytes | Pieces
     state: RequestState  # `parent` itself, for a plain retry
     parent: RequestState | None
     previous: RequestRecord | None  # the request before, to whichever model that went
@@ -32,7 +33,10 @@ class Plan(msgspec.Struct, kw_only=True):
     released: int | None  # the first slot whose change was let through
     rendered: Rendered
     marked_by: tuple[str, ...]
-    refused: tuple[str, ...] = ()  # extensions left out because the API answered 400 with their edits
+    proven: bool = False  # that `parent` is of this conversation and account
+    refused: tuple[
+        str, ...
+    ] = ()  # extensions left out because the upstream refused the request with their edits
 
     @property
     def edited(self) -> bool:

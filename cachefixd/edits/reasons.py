@@ -12,13 +12,9 @@ class Reason(NamedTuple):
     ours: bool = False  # whether cachefix, and not the client, caused the miss
 
 
-RULES_WITHDRAWN = Reason(
-    "text was withdrawn from CLAUDE.md, and is never sent again",
-    "Remove text from CLAUDE.md between conversations. Adding to it costs nothing.",
-)
-MCP_WITHDRAWN = Reason(
-    "text was withdrawn from an MCP description, and is never sent again",
-    "Update MCP servers between conversations.",
+WITHDRAWN = Reason(
+    "text was changed or taken away, and a repair would have gone on sending it",
+    "Remove or reword instructions between conversations. Adding to them is repaired.",
 )
 NO_SYSTEM_MESSAGES = Reason(
     "a system instruction changed, and this model takes no system messages",
@@ -31,17 +27,30 @@ REPLACED = Reason(
     "the system prompt or the tool list was replaced",
     "Resume with the client version and the options that the conversation began with.",
 )
-UNTELLABLE = Reason(
-    "lines of the system prompt moved, or one of several alike changed, which a note cannot tell",
-    "Keep the system prompt fixed, and put what changes in the newest message.",
+REORDERED = Reason(
+    "injected context changed in a way that a note cannot restate",
+    "Keep earlier messages as they were, and put what changes in the newest one.",
+)
+UNQUOTABLE = Reason(
+    "the new text holds a closing system-reminder tag, so a note cannot quote it",
+    "Take that tag out of the text.",
+)
+UNPROVEN = Reason(
+    "nothing proves that this is the same conversation of the same account",
+    "Keep one key for a conversation, and send its id in an `x-session-id` header.",
 )
 UNSEEN = Reason(
     "the conversation went on elsewhere, so which version is cached is not known",
     "Keep a conversation on the daemon until it ends.",
 )
-SUMMARISED = Reason(
-    "the request lets the server compact, which would drop a note",
-    "Keep the system prompt and the tools fixed in such a conversation.",
+SERVER_EDITS = Reason(
+    "the request lets the server compact or clear, which could hide a note or what an edit points to",
+    "Turn on server-side compaction or clearing from a conversation's start, and keep its set-up fixed.",
+)
+NO_LONGER_PAYS = Reason(
+    "the notes had come to cost more than the misses that they avoided",
+    "Nothing: this was the cheaper way.",
+    ours=True,
 )
 AUTHORED = Reason(
     "a prompt, a tool result or a message's settings were changed or cleared",

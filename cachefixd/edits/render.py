@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from cachefixd.base.pieces import Pieces
 from cachefixd.edits import layout
 from cachefixd.edits.draft import Draft
 from cachefixd.edits.encoding import encode_turn, with_marker
@@ -31,7 +32,7 @@ Rendered = dict[int, RenderedTurn]  # by the turn's number
 
 def render(
     draft: Draft, touched: list[int], placed: Placed, billing: bytes | None, earlier: Rendered
-) -> tuple[bytes, Rendered]:
+) -> tuple[bytes | Pieces, Rendered]:
     """The body to send, which is the client's own object if nothing changes, and its edited turns.
 
     `touched` lists the turns whose records are not plain. `earlier` is from the conversation's last request.
@@ -70,7 +71,7 @@ def render(
     if draft.parameters:
         end = max(end for _, end in prompt.spans.values())
         splices.append((end, end, b"," + dumps(draft.parameters)[1:-1]))
-    return b"".join(spliced(draft.body, sorted(splices))) if splices else draft.body, rendered
+    return Pieces(spliced(draft.body, sorted(splices))) if splices else draft.body, rendered
 
 
 def rendered_size(rendered: Rendered) -> int:

@@ -11,7 +11,9 @@ from cachefixd.edits import layout
 from cachefixd.edits.draft import Activity, Draft, InvalidEdit
 from cachefixd.edits.encoding import Source, encode_block
 from cachefixd.journal.records import Edit, TurnRecord
-from cachefixd.prompt.parts import Block, MessagePart, MessageSummary, describe
+from cachefixd.prompt import masking
+from cachefixd.prompt.masking import fill_json
+from cachefixd.prompt.parts import Block, MessagePart, MessageSummary, describe, origin_of
 from cachefixd.prompt.rawjson import Json, Path, loads, patch
 
 
@@ -81,6 +83,9 @@ class TurnEditor:
         """Set one value in `block`. The value is stored, so it must not hold what a user or tool wrote."""
         before, encoded = self._raw(block), Json.of(value)
         after = patch(before, path, encoded.data)
+        if block.part.masked and not block.part.core and path == ("text",):
+            encoded = Json.of(masking.mask(value, origin_of(block.part, block.role)))
+            fill_json(encoded.data, self._source.lookup)  # raises if the edit changed a private paragraph
         result = loads(after)
         part = describe(result, block.role)
         if part.tool_id != block.part.tool_id or (part.type == "text" and not result["text"].strip()):

@@ -6,8 +6,8 @@ from cachefixd.edits.turn_editor import FreshBlock, TurnEditor
 from cachefixd.extension_api.base import EnabledByDefault
 from cachefixd.extension_api.kinds import Rewrite
 from cachefixd.extension_api.variables import Variable, switch
-from cachefixd.prompt.reminders import is_bookkeeping
 from cachefixd.prompt.turns import Turn
+from cachefixd.prompt.units import is_bookkeeping
 
 
 class _Strip(Rewrite[EnabledByDefault]):
@@ -28,9 +28,7 @@ class _Strip(Rewrite[EnabledByDefault]):
         found = [
             block
             for block in editor.fresh
-            if block.role == self.role
-            and not block.part.core
-            and is_bookkeeping("\n\n".join(block.part.context()))
+            if block.role == self.role and not block.part.core and is_bookkeeping(block.part.context())
         ]
         for block in found:
             if block.marked:

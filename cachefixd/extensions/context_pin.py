@@ -11,4 +11,4 @@ class ContextPin(Repair[EnabledByDefault]):
     options_type = EnabledByDefault
 
     def notes_for(self, drift: Drift, model: ModelCapabilities) -> list[PendingNote] | None:
-        return tell(drift, system_messages=model.system_messages) if isinstance(drift, Reworded) else None
+        return tell(drift, model) if isinstance(drift, Reworded) else None

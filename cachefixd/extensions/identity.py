@@ -13,7 +13,7 @@ class IdentityNormalization(Repair[EnabledByDefault]):
     options_type = EnabledByDefault
 
     def notes_for(self, drift: Drift, model: ModelCapabilities) -> list[PendingNote] | None:
-        return tell(drift, system_messages=model.system_messages) if isinstance(drift, Identity) else None
+        return tell(drift, model) if isinstance(drift, Identity) else None
 
 
 class FingerprintStrip(Repair[DisabledByDefault]):

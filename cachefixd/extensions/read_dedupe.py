@@ -61,8 +61,6 @@ class ReadDedupe(Rewrite[DisabledByDefault]):
             return None
         [(path, text)], (number, keeper) = result_texts(editor.value(block)), first
         pointer = f"(unchanged — see tool_use_id={keeper.tool_id} in turn {number + 1})"
-        if block.part.edges and block.part.edges != keeper.edges:
-            pointer += block.part.edges.value[1]  # reminders that came with this copy alone
         before, after = len(utf8(text)), len(utf8(pointer))
         if after >= before:
             return None
@@ -81,14 +79,14 @@ def _read_of(turn: Turn, result: MessagePart) -> bytes | None:
 
 
 def _first_copy(editor: TurnEditor, part: MessagePart, read: bytes) -> tuple[int, MessagePart] | None:
-    """The earliest equal result that the model can read in full, and its turn."""
+    """The earliest byte-identical result that the model can read in full, and its turn."""
     turns = editor.prompt.turns[: editor.number + 1]
     for number in [number for number, turn in enumerate(turns) if part.subject in turn.subjects]:
         for index, each in enumerate(editor.record_of(number).parts):
             if each.core == part.core:
                 return None
             if (
-                each.subject == part.subject
+                (each.subject, each.edges) == (part.subject, part.edges)
                 and _read_of(turns[number], each) == read
                 and all(edit.block != index for edit in editor.record_of(number).edits)
                 # The server ignores all that precedes a compaction block.

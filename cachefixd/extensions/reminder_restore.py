@@ -1,7 +1,4 @@
-from dataclasses import replace
-
 from cachefixd.api.models import ModelCapabilities
-from cachefixd.drift.lines import Zone
 from cachefixd.drift.notes import PendingNote, tell
 from cachefixd.drift.types import Drift, Reminders
 from cachefixd.extension_api.base import EnabledByDefault
@@ -14,11 +11,4 @@ class ReminderRestore(Repair[EnabledByDefault]):
     options_type = EnabledByDefault
 
     def notes_for(self, drift: Drift, model: ModelCapabilities) -> list[PendingNote] | None:
-        if not isinstance(drift, Reminders):
-            return None
-        # A pruned reminder was true in its turn, and a counter from back then is no news now.
-        # A system message, though, binds until the model hears that it has gone.
-        added = [line for line in drift.added if line.zone is not Zone.BOOKKEEPING]
-        removed = [line for line in drift.removed if line.zone is not Zone.BOOKKEEPING]
-        removed = [line for line in removed if added or line.role == "system"]
-        return tell(replace(drift, removed=removed, added=added), system_messages=model.system_messages)
+        return tell(drift, model) if isinstance(drift, Reminders) else None

@@ -7,28 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-import msgspec
-
-from cachefixd.journal.records import HeadRecord, RequestRecord, RequestState, Stored, TurnRecord
-from cachefixd.prompt.rawjson import Json, digest
+from cachefixd.journal import schema
+from cachefixd.journal.records import RequestRecord, RequestState, TurnRecord, ending_of
+from cachefixd.journal.schema import Delta
 from cachefixd.storage import sqlite
 from cachefixd.storage.store import Store
 
-SCHEMA = """
-CREATE TABLE IF NOT EXISTS requests (
-    id INTEGER PRIMARY KEY, conversation TEXT NOT NULL, parent INTEGER,
-    key BLOB, caller TEXT NOT NULL, node BLOB NOT NULL, delta BLOB NOT NULL);
-CREATE INDEX IF NOT EXISTS requests_by_key ON requests (key, caller);
-CREATE TABLE IF NOT EXISTS conversations (
-    id TEXT PRIMARY KEY, used REAL NOT NULL, latest INTEGER) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS clock (id INTEGER PRIMARY KEY, swept REAL NOT NULL);
-CREATE TABLE IF NOT EXISTS texts (digest BLOB PRIMARY KEY, data BLOB NOT NULL);
-CREATE TABLE IF NOT EXISTS uses (
-    conversation TEXT, digest BLOB, PRIMARY KEY (conversation, digest)) WITHOUT ROWID
-"""
-
-# Values this long are stored once, whatever holds them: tools, system prompts, resized images.
-SHARED_BYTES = 256
 # Of the requests with one key, such as all jobs with one prompt, only the newest are candidates.
 CANDIDATES = 64
 # A machine may be off for weeks. A longer gap between two sweeps is more likely a clock that is wrong.
@@ -36,8 +20,6 @@ BELIEVED_GAP_SECONDS = 90 * 24 * 3600
 
 _FORGET = "UPDATE requests SET key = NULL WHERE id = ?"
 _FORGET_ALL = "UPDATE requests SET key = NULL WHERE conversation = ?"
-# A row that raises one of these is at fault by itself, and the rest of the file is sound.
-_UNDECODABLE = (msgspec.DecodeError, UnicodeDecodeError)
 
 T = TypeVar("T")
 
@@ -48,23 +30,23 @@ class JournalFault(Exception):
     """The journal could not do it. `Journal.fault` says why."""
 
 
-class Delta(Stored, frozen=True):
-    turns: dict[int, TurnRecord]
-    tools: HeadRecord | None = None
-    system: HeadRecord | None = None
-
-
 class Journal:
     """Every method blocks, for a bounded time, and may be called from any thread."""
 
     def __init__(self, state_dir: Path) -> None:
         self.path = state_dir / "journal.sqlite3"
         self.fault: str | None = None  # lasts until a request is stored
-        self._store = Store(self.path, [SCHEMA], "secure_delete = ON")
+        self._store = Store(self.path, schema.MIGRATIONS, "secure_delete = ON")
 
     @property
     def set_aside(self) -> Path | None:
         return self._store.set_aside
+
+    def losses(self, *, check: bool = False) -> tuple[int, str | None]:
+        """How often the file has lost what it held, and what happened last. `check` looks at it now."""
+        if check:
+            self._store.check()
+        return self._store.losses, self._store.last_loss
 
     def newest_id(self) -> int:
         return self._select("SELECT coalesce(max(id), 0) FROM requests", (), int)[0]
@@ -75,20 +57,24 @@ class Journal:
 
     def requests(self, key: bytes, caller: str) -> list[RequestRecord]:
         query = "SELECT node FROM requests WHERE key = ? ORDER BY caller = ? DESC, id DESC LIMIT ?"
-        return self._select(query, (key, caller, CANDIDATES), _decode_request)
+        return self._select(query, (key, caller, CANDIDATES), schema.decode_request)
+
+    def with_ending(self, ending: bytes) -> list[RequestRecord]:
+        query = "SELECT node FROM requests WHERE ending = ? AND key IS NOT NULL ORDER BY id DESC LIMIT ?"
+        return self._select(query, (ending, CANDIDATES), schema.decode_request)
 
     def latest(self, limit: int) -> list[RequestRecord]:
         """The last request of each conversation, the most recent first."""
         query = """
             SELECT node FROM conversations c JOIN requests r ON r.id = c.latest
             ORDER BY c.used DESC, c.latest DESC LIMIT ?"""
-        return self._select(query, (limit,), _decode_request)
+        return self._select(query, (limit,), schema.decode_request)
 
     def load(self, request: RequestRecord) -> RequestState:
         with self._noting_faults():
             try:
                 return self._store.read(lambda db: _load(db, request))
-            except _UNDECODABLE:
+            except schema.UNDECODABLE:
                 _log.warning(
                     "[journal] conversation %s cannot be read, and begins anew", request.conversation
                 )
@@ -132,7 +118,7 @@ class Journal:
         for (value,) in rows:
             try:
                 decoded.append(decode(value))
-            except _UNDECODABLE:
+            except schema.UNDECODABLE:
                 _log.warning("[journal] a stored request cannot be read, and is passed over")
         return decoded
 
@@ -157,22 +143,10 @@ def _load(db: sqlite3.Connection, request: RequestRecord) -> RequestState:
             UNION ALL
             SELECT r.parent, r.delta, distance + 1 FROM requests r JOIN path ON r.id = path.parent)
         SELECT delta FROM path ORDER BY distance DESC"""
-    texts: dict[bytes, Json] = {}
-
-    def resolve(_: type, value: bytes) -> Json:
-        if value[:1] != b"\0":
-            return Json(value)
-        if value not in texts:
-            row = db.execute("SELECT data FROM texts WHERE digest = ?", (value[1:],)).fetchone()
-            if not row or digest(row[0]) != value[1:]:
-                raise sqlite.Damaged("a stored text does not match its digest")
-            texts[value] = Json(row[0])
-        return texts[value]
-
     db.execute("BEGIN")  # what another daemon sweeps meanwhile must not look like damage
     if not (deltas := db.execute(query, (request.id,)).fetchall()):
         raise JournalFault
-    decode = msgspec.msgpack.Decoder(Delta, dec_hook=resolve).decode
+    decode = schema.delta_decoder(db).decode
     tools = system = None
     turns: dict[int, TurnRecord] = {}
     for (encoded,) in deltas:
@@ -186,26 +160,24 @@ def _load(db: sqlite3.Connection, request: RequestRecord) -> RequestState:
 
 def _store(db: sqlite3.Connection, state: RequestState) -> bool:
     """Whether the request was new."""
-    request, texts = state.request, {}
-
-    def share(value: Json) -> bytes:
-        if len(value.data) < SHARED_BYTES:
-            return value.data
-        texts[key := digest(value.data)] = value.data
-        return b"\0" + key
-
-    row = (_encode_request(request), request.id)
+    request = state.request
+    row = (schema.encode_request(request), request.id)
     if new := not db.execute("UPDATE requests SET node = ? WHERE id = ?", row).rowcount:
         parent = _stored_ancestor(db, state)
-        delta = msgspec.msgpack.encode(_difference(state, parent), enc_hook=share)
+        delta = schema.write_delta(db, request.conversation, _difference(state, parent))
+        ending = ending_of(request.head, request.tail) if request.rules else None
         db.execute(
-            "INSERT INTO requests (node, id, conversation, parent, key, caller, delta)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?)",
-            (*row, request.conversation, parent and parent.request.id, request.key, request.caller, delta),
-        )
-        db.executemany("INSERT OR IGNORE INTO texts VALUES (?, ?)", texts.items())
-        db.executemany(
-            "INSERT OR IGNORE INTO uses VALUES (?, ?)", ((request.conversation, key) for key in texts)
+            "INSERT INTO requests (node, id, conversation, parent, key, caller, delta, ending)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            (
+                *row,
+                request.conversation,
+                parent and parent.request.id,
+                request.key,
+                request.caller,
+                delta,
+                ending,
+            ),
         )
     # Never before the last sweep: a clock that is behind would make it look idle once it is put right.
     db.execute(
@@ -228,18 +200,9 @@ def _sweep(db: sqlite3.Connection, now: float, keep_seconds: float) -> None:
     if db.execute("DELETE FROM conversations WHERE used < ?", (now - keep_seconds,)).rowcount:
         for table in ("requests", "uses"):
             db.execute(f"DELETE FROM {table} WHERE conversation NOT IN (SELECT id FROM conversations)")
-        db.execute("DELETE FROM texts WHERE digest NOT IN (SELECT digest FROM uses)")
+        schema.delete_unused_texts(db)
         db.commit()
         db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-
-
-def _inline(value: Any) -> bytes:
-    data: bytes = value.data
-    return data
-
-
-_encode_request = msgspec.msgpack.Encoder(enc_hook=_inline).encode
-_decode_request = msgspec.msgpack.Decoder(RequestRecord, dec_hook=lambda _, value: Json(value)).decode
 
 
 def _stored_ancestor(db: sqlite3.Connection, state: RequestState) -> RequestState | None:

@@ -1,5 +1,6 @@
 """The owner of all recorded requests: it finds, stores and updates them, in memory and in the journal."""
 
+import logging
 import secrets
 import threading
 import time
@@ -11,10 +12,11 @@ from msgspec.structs import replace
 from cachefixd.journal import matching
 from cachefixd.journal.cache import StateCache
 from cachefixd.journal.database import Journal, JournalFault
-from cachefixd.journal.matching import Match
-from cachefixd.journal.records import RequestRecord, RequestState
+from cachefixd.journal.matching import Candidate, Match, Sender
+from cachefixd.journal.records import RequestRecord, RequestState, ending_of
+from cachefixd.prompt.rawjson import Json
 from cachefixd.prompt.request import Prompt
-from cachefixd.prompt.turns import proof_of
+from cachefixd.prompt.turns import looks_random, proof_of
 
 # Nearly every match is among the last few turns; beyond them, keys are looked up in bulk.
 NEAR, FAR = 4, 500
@@ -23,12 +25,15 @@ ANSWERS = 4
 # If the clock goes back, ids count on from the newest one. Random steps keep two daemons from colliding.
 ID_STEP = 1 << 24
 
+_log = logging.getLogger("cachefixd")
+
 
 class RequestIndex:
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
         self.states = StateCache()
-        self._newest = 0
+        self.loss: str | None = None  # for `status`, if the journal has lost what it held
+        self._newest = self._losses = 0
         self._lock = threading.Lock()
         with suppress(JournalFault):
             self._newest = journal.newest_id()
@@ -40,31 +45,51 @@ class RequestIndex:
             self._newest = now if now > self._newest else self._newest + 1 + secrets.randbelow(ID_STEP)
             return self._newest
 
-    def recall(self, prompt: Prompt, caller: str) -> Match | None:
-        """The match, if memory alone leaves no doubt about it. Does not block."""
-        near = {
-            each.request.id: each for link in prompt.chain[-2:] for each in self.states.with_key(link.key)
-        }
-        found = matching.best(
-            (each.request for each in near.values() if each.request.depth >= prompt.depth - 1), prompt, caller
-        )
+    def recall(self, prompt: Prompt, sender: Sender) -> Match | None:
+        """The match, if memory alone leaves no doubt about it. It is quick enough for the event loop."""
+        at_hand: dict[int, RequestState] = {}
+
+        def best(depth: int) -> Candidate | None:
+            states = [
+                each for each in self.states.with_key(prompt.chain[depth].key) if each.request.depth == depth
+            ]
+            at_hand.update((each.request.id, each) for each in states)
+            return matching.best((each.request for each in states), prompt, sender)
+
+        found = matching.prefer(best(prompt.depth), best(prompt.depth - 1) if prompt.depth else None)
         if found is None:
             return None
-        rank, request = found
-        if not (
-            rank.identical and rank.same_head and request.caller == caller and request.model == prompt.model
-        ):
+        request, evidence = found
+        if not (evidence.identical and request.caller == sender.caller and request.model == prompt.model):
             return None
-        return Match(near[request.id], near[request.id])
+        return Match(at_hand[request.id], at_hand[request.id], found.proven)
 
-    def search(self, prompt: Prompt, caller: str, *, twins: bool = True) -> Match | None:
-        """`twins` lets a request of the same depth match: an earlier try of the same turn."""
-        match = self._search(prompt, caller, prompt.depth if twins else prompt.depth - 1)
-        if match and match.latest.request.depth == prompt.depth and match.latest.request.caller != caller:
-            # What another session was told in this turn is nothing to one that came here by its own way.
-            before = self._search(prompt, caller, prompt.depth - 1)
-            return before if before and before.latest.request.caller == caller else match
-        return match
+    def search(self, prompt: Prompt, sender: Sender, *, retries: bool = True) -> Match | None:
+        """`retries` lets an earlier try of the same turn match. It reads the journal."""
+        depths = self._known_depths(prompt, prompt.depth if retries else prompt.depth - 1)
+        found = (self._candidates(prompt, sender, depth) for depth in depths)
+        latest: Candidate | None = None
+        own: Candidate | None = None
+        for any_model, same_model in found:
+            latest, own = _deeper(latest, any_model, prompt), _deeper(own, same_model, prompt)
+            if same_model and same_model.request.depth < prompt.depth:
+                break
+        if latest and own and own.request.depth >= latest.request.depth:
+            latest = own
+        if not latest or not (state := self._load(latest)):
+            return None
+        own_state = state if own is latest else own and self._load(own)
+        return Match(state, own_state, latest.proven and (own is None or own.proven))
+
+    def rules_before_trimming(self, prompt: Prompt, sender: Sender) -> dict[str, Json]:
+        """The head rewrites of the request before this one, for a program that drops its oldest turns."""
+        reply = prompt.turns[-1].proofs
+        with suppress(JournalFault):
+            for request in self.journal.with_ending(ending_of(prompt.head, prompt.turns[-2].cores)):
+                answered = not request.answers or any(answer in reply for answer in request.answers)
+                if answered and request.caller == sender.caller and request.account in (sender.account, ""):
+                    return request.rules
+        return {}
 
     def remember(self, state: RequestState, now: float) -> None:
         """Later requests can match it from now on, whether or not it has been stored."""
@@ -74,7 +99,7 @@ class RequestIndex:
 
     def record_reply(self, state: RequestState, sent_at: float, cached: int, proof: str | None) -> None:
         answers = state.request.answers
-        answers = (*answers[1 - ANSWERS :], proof_of(proof)) if proof else answers
+        answers = (*answers[1 - ANSWERS :], proof_of(proof)) if proof and looks_random(proof) else answers
         state.request = replace(state.request, cached=cached, cached_at=sent_at, answers=answers)
 
     def record_refresh(self, state: RequestState, at: float) -> None:
@@ -84,6 +109,7 @@ class RequestIndex:
         """Write it to the journal, and say whether that worked. Keep it off the event loop."""
         with suppress(JournalFault):
             self.journal.store(state)
+            self.make_good_losses()
             return True
         return False
 
@@ -92,23 +118,42 @@ class RequestIndex:
         with suppress(JournalFault):
             self.journal.forget(state.request)
 
-    def _search(self, prompt: Prompt, caller: str, deepest: int) -> Match | None:
-        latest = None
-        for depth in self._known_depths(prompt, deepest):
-            key = prompt.chain[depth].key
-            at_hand = {each.request.id: each for each in self.states.with_key(key)}
-            requests: dict[int, RequestRecord] = {}
-            with suppress(JournalFault):
-                requests = {request.id: request for request in self.journal.requests(key, caller)}
-            requests |= {identity: each.request for identity, each in at_hand.items()}
-            same_model = (request for request in requests.values() if request.model == prompt.model)
-            with suppress(JournalFault):
-                if found := matching.best(same_model, prompt, caller):
-                    own = at_hand.get(found[1].id) or self.journal.load(found[1])
-                    return Match(latest or own, own)
-                if latest is None and (found := matching.best(requests.values(), prompt, caller)):
-                    latest = at_hand.get(found[1].id) or self.journal.load(found[1])
-        return Match(latest, None) if latest else None
+    def make_good_losses(self, *, check: bool = False) -> None:
+        """If the journal has lost what it held, write again all that is in memory. Keep it off the loop."""
+        count, what = self.journal.losses(check=check)
+        with self._lock:
+            known, self._losses = self._losses, count
+        if count == known:
+            return
+        conversations = [list(states) for _, states in self.states.conversations.items()]
+        saved = sum(all(map(self.store, states)) for states in conversations)
+        self.loss = (
+            f"The journal lost its contents: {what}. Conversations written again from memory: {saved}. "
+            "Any older one that had edits will miss the cache once, and lose its thinking."
+        )
+        _log.warning("[journal] %s", self.loss)
+
+    def _candidates(
+        self, prompt: Prompt, sender: Sender, depth: int
+    ) -> tuple[Candidate | None, Candidate | None]:
+        """The best at one depth: of all models, and of the request's own."""
+        key = prompt.chain[depth].key
+        requests: dict[int, RequestRecord] = {}
+        with suppress(JournalFault):
+            requests = {request.id: request for request in self.journal.requests(key, sender.caller)}
+        requests |= {each.request.id: each.request for each in self.states.with_key(key)}
+        here = [request for request in requests.values() if request.depth == depth]
+        same_model = [request for request in here if request.model == prompt.model]
+        own = matching.best(same_model, prompt, sender)
+        return own or matching.best(here, prompt, sender), own
+
+    def _load(self, candidate: Candidate) -> RequestState | None:
+        for state in self.states.with_key(candidate.request.key):
+            if state.request.id == candidate.request.id:
+                return state
+        with suppress(JournalFault):
+            return self.journal.load(candidate.request)
+        return None
 
     def _known_depths(self, prompt: Prompt, deepest: int) -> Iterator[int]:
         """The depths at which some request has this one's key, the deepest first."""
@@ -122,3 +167,14 @@ class RequestIndex:
                 each for each in depths if (key := prompt.chain[each].key) in stored or key in self.states
             )
             deepest, size = deepest - size, FAR
+
+
+def _deeper(found: Candidate | None, shallower: Candidate | None, prompt: Prompt) -> Candidate | None:
+    """The deepest candidate wins, except that an earlier try must hold its own against the turn before."""
+    if (
+        found
+        and shallower
+        and (found.request.depth, shallower.request.depth) == (prompt.depth, prompt.depth - 1)
+    ):
+        return matching.prefer(found, shallower)
+    return found or shallower

@@ -1,69 +1,149 @@
-"""Which recorded request a new one extends. Content decides; the session id only breaks ties."""
+"""Which recorded request a new one continues, and whether that is proven.
+
+Candidates are the records whose replies the new request repeats. Many conversations can share those: a
+program may open each with the same worked example, and number its tool calls. So the text that a record holds
+is restored only on *proof* that both are one conversation of one account:
+
+| The record is | Evidence | Verdict |
+|---|---|---|
+| Earlier | The reply that it got is in the request | Proven |
+| Earlier | Same session, and the same prompts and results, or a tool call in common | Proven |
+| Earlier | Same prompts and results, and a reply that we saw in its conversation | Proven |
+| Earlier | No sessions, and the same prompts and results | Unproven |
+| Earlier | Identical, and no reply speaks against it | Unproven |
+| As deep | Same session, and the request begins with its prompts and results | Proven |
+| As deep | Identical, and a reply that we saw in its conversation | Proven |
+| As deep | Identical, no reply speaks against it, and it is no other session's first request | Unproven |
+
+With another account, "proven" becomes "unproven". All else is no match. An unproven match replays rewrites,
+which only ever work on the request's own text.
+"""
 
 from collections.abc import Iterable
+from enum import IntEnum
 from typing import NamedTuple
 
 from cachefixd.journal.records import RequestRecord, RequestState
 from cachefixd.prompt.request import Prompt
 
 
+class Sender(NamedTuple):
+    caller: str  # the session and agent; empty if the client names none
+    account: str
+
+
+class Verdict(IntEnum):
+    NO_MATCH = 0
+    UNPROVEN = 1
+    PROVEN = 2
+
+
 class Match(NamedTuple):
-    latest: RequestState  # the longest recorded request whose turns the new one repeats
-    own: RequestState | None  # the longest of those that went to the same model, whose cache is its own
+    latest: RequestState  # the deepest record that the request continues
+    own: RequestState | None  # the deepest of those that went to the same model, whose cache it can read
+    proven: bool = True
 
 
-class Rank(NamedTuple):
-    depth: int
-    answered: bool  # its reply is the next in the new request
-    faithful: bool  # users and tools wrote the same in both
-    proven: bool  # they share a signature or a tool-use id
-    same_caller: bool
-    identical: bool
-    same_head: bool
-    alike: bool  # both have tools, or neither has
-    id: int
+class Evidence(NamedTuple):
+    """How a request compares with one record."""
+
+    as_deep: bool = False  # the record is of the same turn, and so may be an earlier try
+    first: bool = False  # it is a conversation's first request
+    same_account: bool = True
+    same_session: bool = False
+    no_sessions: bool = False
+    answered: bool = False  # the request holds a signature or tool-use id from the reply that the record got
+    witnessed: bool = False  # it holds one from an earlier reply that we relayed in that conversation
+    shares_call: bool = False  # both hold the same tool-use id, which may be one that a program made up
+    contradicted: bool = False  # where both have a signature, they differ
+    same_words: bool = False  # prompts and results; as deep, the request may have more of them
+    identical: bool = False  # tools, system prompt and injected context too
+    same_head: bool = False
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.as_deep:
+            session = self.same_session and self.same_words and (self.same_head or not self.first)
+            proven = session or (self.identical and self.witnessed)
+            similar = self.identical and not self.contradicted and (self.no_sessions or not self.first)
+        else:
+            session = self.same_session and (self.same_words or self.shares_call or self.witnessed)
+            proven = self.answered or session or (self.same_words and self.witnessed)
+            similar = not self.contradicted and (self.identical or (self.no_sessions and self.same_words))
+        if not self.same_account:
+            return Verdict.UNPROVEN if proven else Verdict.NO_MATCH
+        return Verdict.PROVEN if proven else Verdict.UNPROVEN if similar else Verdict.NO_MATCH
 
 
-def best(requests: Iterable[RequestRecord], prompt: Prompt, caller: str) -> tuple[Rank, RequestRecord] | None:
-    """`requests` all have the key that `prompt` has at their depth."""
-    ranked = [(rank, request) for request in requests if (rank := _rank(request, prompt, caller))]
-    return max(ranked, key=lambda pair: pair[0], default=None)
+class Candidate(NamedTuple):
+    request: RequestRecord
+    evidence: Evidence
+
+    @property
+    def proven(self) -> bool:
+        return self.evidence.verdict is Verdict.PROVEN
 
 
-def _rank(request: RequestRecord, prompt: Prompt, caller: str) -> Rank | None:
-    depth, chain, cores = request.depth, prompt.chain, tuple(prompt.turns[request.depth].cores)
+def best(requests: Iterable[RequestRecord], prompt: Prompt, sender: Sender) -> Candidate | None:
+    """`requests` are all of one depth, and have the key that `prompt` has there."""
+
+    def rank(candidate: Candidate) -> tuple[int, ...]:
+        request, evidence = candidate
+        has_tools_too = request.has_tools == bool(prompt.tools.items)
+        return (
+            evidence.verdict,
+            evidence.answered,
+            evidence.same_words,
+            evidence.witnessed,
+            evidence.same_session,
+            evidence.identical,
+            evidence.same_head,
+            has_tools_too,
+            request.id,
+        )
+
+    candidates = (Candidate(request, compare(request, prompt, sender)) for request in requests)
+    return max((each for each in candidates if each.evidence.verdict), key=rank, default=None)
+
+
+def prefer(same_turn: Candidate | None, earlier: Candidate | None) -> Candidate | None:
+    """Choose between an earlier try of the request's own turn, and the request before that turn."""
+    if not same_turn or not earlier:
+        return same_turn or earlier
+    try_, before = same_turn.evidence, earlier.evidence
+    # After a rewind, a try that is older than the request before it belongs to the abandoned branch.
+    abandoned = (
+        earlier.request.id > same_turn.request.id and before.same_words and before.verdict >= try_.verdict
+    )
+    elsewhere = before.same_session and not try_.same_session
+    return earlier if abandoned or elsewhere or before.verdict > try_.verdict else same_turn
+
+
+def compare(request: RequestRecord, prompt: Prompt, sender: Sender) -> Evidence:
+    depth, chain, turns = request.depth, prompt.chain, prompt.turns
+    as_deep, cores = depth == prompt.depth, tuple(turns[depth].cores)
     same_past = request.authored == (chain[depth - 1].authored if depth else b"")
-    same_caller = bool(caller) and request.caller == caller
+    same_tail = (
+        cores[: len(request.tail)] == request.tail if as_deep else sorted(cores) == sorted(request.tail)
+    )
+    reply = () if as_deep else turns[depth + 1].proofs
+    answered = any(answer in reply for answer in request.answers)
+    last_proofs = turns[request.proof[0]].proofs if request.proof else ()
+    shares_proof = request.proof is not None and request.proof[1] in last_proofs
     same_head = request.head == prompt.head
-    identical = request.whole == chain[depth].whole
-    proofs = prompt.turns[request.proof[0]].proofs if request.proof else ()
-    proven = bool(request.proof and request.proof[1] in proofs)
-    disproven = bool(proofs) and not proven
-    answered = False
-    if depth == prompt.depth:
-        # A retry, or the same turn with more added after an interruption. Anything else is a sibling.
-        faithful = same_past and cores[: len(request.tail)] == request.tail
-        if not faithful or (depth == 0 and not (same_head and request.caller == caller)):
-            return None
-        # Jobs may share a worked example, tool-use ids and all, and differ only in their system prompts.
-        if not (same_head or same_caller):
-            return None
-    else:
-        faithful = same_past and sorted(cores) == sorted(request.tail)
-        replied = prompt.turns[depth + 1].proofs
-        answered = any(answer in replied for answer in request.answers)
-        disproven |= bool(replied and request.answers) and not answered
-        # Some programs and upstreams number their tool-use ids, so those alone do not outweigh other words.
-        if not (faithful or answered or same_caller or (same_head and request.caller == caller)):
-            return None
-    if not (
-        answered
-        or proven
-        or chain[depth].anchored
-        or (same_caller and faithful)
-        # A stranger's edits may be replayed where there is nothing to repair and nothing speaks against it.
-        or (identical and same_head and not disproven and (depth or depth < prompt.depth))
-    ):
-        return None
-    alike = request.has_tools == bool(prompt.tools.items)
-    return Rank(depth, answered, faithful, proven, same_caller, identical, same_head, alike, request.id)
+    return Evidence(
+        as_deep=as_deep,
+        first=depth == 0,
+        same_account=request.account in (sender.account, ""),
+        same_session=bool(sender.caller) and request.caller == sender.caller,
+        no_sessions=not sender.caller and not request.caller,
+        answered=answered,
+        witnessed=request.witnessed is not None
+        and request.witnessed[1] in turns[request.witnessed[0]].proofs,
+        shares_call=chain[depth].anchored or shares_proof,
+        contradicted=bool(last_proofs and not shares_proof)
+        or bool(reply and request.answers and not answered),
+        same_words=same_past and same_tail,
+        identical=same_head and request.whole == chain[depth].whole,
+        same_head=same_head,
+    )

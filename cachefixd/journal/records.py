@@ -1,5 +1,6 @@
 """What is remembered of a request. These types are the journal's format: add fields at the end only."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -7,7 +8,7 @@ import msgspec
 from cachefixd.prompt.head import HeadItem
 from cachefixd.prompt.markers import Place
 from cachefixd.prompt.parts import MessagePart, MessageSummary
-from cachefixd.prompt.rawjson import Json, Path
+from cachefixd.prompt.rawjson import Json, Path, digest
 from cachefixd.prompt.turns import Turn
 
 
@@ -39,6 +40,11 @@ class Note(Stored, frozen=True):
     block: Json
     beta: str = ""
     tool: str = ""
+    hidden_bytes: int | None = None  # if `block` has placeholders, what filling them in adds
+
+    @property
+    def size(self) -> int:
+        return len(self.block.data) + (self.hidden_bytes or 0)
 
 
 class TurnRecord(Stored, frozen=True):
@@ -52,6 +58,7 @@ class TurnRecord(Stored, frozen=True):
         0  # the last turn that holds context which the client has moved to or from this one
     )
     thinking_dropped_by: str = ""  # the extension whose edit of an earlier turn unbound this reply's thinking
+    fixed_messages: tuple[Json, ...] = ()  # hook output that fills placeholders once the client drops it
 
     @classmethod
     def of(cls, turn: Turn) -> "TurnRecord":
@@ -101,6 +108,7 @@ class RequestRecord(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=Tru
     head: bytes
     has_tools: bool = False
     proof: tuple[int, str] | None = None  # the latest signature or tool-use id, and its turn
+    witnessed: tuple[int, str] | None = None  # the same, of a reply that we relayed in this conversation
     answers: tuple[str, ...] = ()  # proofs in the replies that it got
     entries: tuple[Place, ...] = ()  # the last markers of the previous turn's request and of this one
     rules: dict[str, Json] = {}  # rewrites that the conversation began with, and their options then
@@ -114,6 +122,13 @@ class RequestRecord(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=Tru
     cached: int = 0  # the tokens that the last answered request on this path left in the cache
     cached_at: float = 0  # when that one was sent, or the entry was last refreshed
     ttl: str = "5m"
+    overhead: int = 0  # bytes that repairs add to the client's request
+    credit: float = 0  # what repairs have saved so far, net; see `pipeline.cost`
+
+
+def ending_of(head: bytes, cores: Sequence[bytes]) -> bytes:
+    """Names a request by its two ends, which stay the same when a program trims its history."""
+    return digest(head + b"".join(cores))
 
 
 @dataclass(slots=True, eq=False)

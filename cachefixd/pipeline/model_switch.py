@@ -18,7 +18,7 @@ class BaseRequest(NamedTuple):
 
 
 def choose(match: Match, prompt: Prompt) -> BaseRequest:
-    latest, own = match
+    latest, own, _ = match
     if own and own.request.depth >= latest.request.depth:
         return BaseRequest(own, [], None)
     refusal = _unacceptable(latest, prompt)

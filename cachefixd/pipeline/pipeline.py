@@ -24,7 +24,7 @@ from cachefixd.journal.accounts import Accounts
 from cachefixd.journal.cache import PromptCache
 from cachefixd.journal.database import Journal, JournalFault
 from cachefixd.journal.index import RequestIndex
-from cachefixd.journal.matching import Match
+from cachefixd.journal.matching import Match, Sender
 from cachefixd.journal.records import RequestRecord
 from cachefixd.pipeline import planner
 from cachefixd.pipeline.reports import ConversationReport, PipelineReport
@@ -114,8 +114,12 @@ class Pipeline:
 
     def rehearse(self, sent: Plan) -> Plan:
         """What would have been sent, had edits not been paused. It may be slow, so keep it off the loop."""
-        match = Match(sent.parent, sent.parent) if sent.parent else None
-        return planner.plan(sent.incoming, match, self._active(None), 0, {})
+        if sent.parent is None:
+            return planner.begin(
+                sent.incoming, {} if sent.incoming.prompt.depth else None, self._active(None), 0
+            )
+        match = Match(sent.parent, sent.parent, sent.proven)
+        return planner.continue_from(match, sent.incoming, self._active(None), 0, {})
 
     def accepted(self, sent: Plan) -> None:
         """Count and log what was done, now that the upstream has not refused it."""
@@ -144,6 +148,7 @@ class Pipeline:
             fault=self.journal.fault,
             set_aside=str(set_aside) if set_aside else None,
             resting=dict(self._resting.items()),
+            loss=self.index.loss,
         )
 
     def conversations(self) -> list[ConversationReport]:
@@ -160,13 +165,16 @@ class Pipeline:
         self, incoming: Incoming, active: ActiveExtensions, *, retries: bool = True
     ) -> Plan | None:
         """Without `retries`, earlier tries of the same turn are ignored."""
-        prompt, caller = incoming.prompt, incoming.caller.identity
-        recalled = self.index.recall(prompt, caller) if retries else None
+        prompt, sender = incoming.prompt, Sender(incoming.caller.identity, incoming.account)
+        recalled = self.index.recall(prompt, sender) if retries else None
 
         def decide() -> Plan:
-            match = recalled or self.index.search(prompt, caller, twins=retries)
-            earlier = self._rendered.get(match.latest.request.conversation) if match else None
-            return planner.plan(incoming, match, active, self.index.next_id(), earlier or {})
+            match = recalled or self.index.search(prompt, sender, retries=retries)
+            if match is None:
+                rules = self.index.rules_before_trimming(prompt, sender) if prompt.depth else None
+                return planner.begin(incoming, rules, active, self.index.next_id())
+            earlier = self._rendered.get(match.latest.request.conversation) or {}
+            return planner.continue_from(match, incoming, active, self.index.next_id(), earlier)
 
         slow = not recalled or any(each.is_slow(prompt) for each in active.history_rewrites)
         return await self._guarded(decide, inline=not slow)

@@ -1,10 +1,10 @@
 """Deciding one request: replay, repair, rewrite, mark, render. Nothing here is stored or sent."""
 
 import dataclasses
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from cachefixd.api.ttl import TTL_SECONDS
 from cachefixd.edits import reasons
 from cachefixd.edits.draft import Activity, Draft, PrefixChange
 from cachefixd.edits.marker_editor import MarkerEditor, Placed, automatic, client_markers
@@ -13,39 +13,73 @@ from cachefixd.edits.render import Rendered, render
 from cachefixd.extension_api.active import ActiveExtensions
 from cachefixd.journal.matching import Match
 from cachefixd.journal.records import HeadRecord, RequestRecord, RequestState, TurnRecord
-from cachefixd.pipeline import billing_header, model_switch
-from cachefixd.pipeline.repair import Reconciler, RepairContext, RepairResult, drop_carried
-from cachefixd.pipeline.rewrite import adopt, evict, mend_references, rewrite_head, rewrite_turn
+from cachefixd.pipeline import billing_header, continuation, model_switch, thinking
+from cachefixd.pipeline.continuation import Continuation
+from cachefixd.pipeline.fixed_messages import with_fixed_messages
+from cachefixd.pipeline.repair import RepairResult, drop_carried
+from cachefixd.pipeline.rewrite import adopt, evict, rewrite_head, rewrite_turn
 from cachefixd.prompt.markers import Place, ttl
 from cachefixd.prompt.parameters import cache_parameters
 from cachefixd.prompt.rawjson import Json, digest
 from cachefixd.prompt.request import SYSTEM, TOOLS, Prompt
 
-_NO_DRIFT = RepairResult([], {}, None)
+
+def begin(incoming: Incoming, rules: dict[str, Json] | None, active: ActiveExtensions, identity: int) -> Plan:
+    """For a request that continues no recorded one. `identity` is the id of its record.
+
+    `rules` are the head rewrites to apply. None means those that are on, as in a new conversation.
+    """
+    prompt = incoming.prompt
+    tools, system = (HeadRecord(section.seen, section.items) for section in (prompt.tools, prompt.system))
+    if rules is None:
+        rules = {each.name: Json.of(each.rule()) for each in active.head_rewrites if each in active.rewrites}
+    draft = Draft(incoming.body, prompt, incoming.caller, tools, system, [], rules)
+    draft.tools = rewrite_head(draft, TOOLS, prompt.tools, active.head_rewrites)
+    draft.system = rewrite_head(draft, SYSTEM, prompt.system, active.head_rewrites)
+    _add_unseen_turns(draft)
+    return _finish(incoming, draft, _Ancestry(), active, identity, {})
 
 
-def plan(
-    incoming: Incoming, match: Match | None, active: ActiveExtensions, identity: int, earlier: Rendered
+def continue_from(
+    match: Match, incoming: Incoming, active: ActiveExtensions, identity: int, earlier: Rendered
 ) -> Plan:
-    """`identity` is the id of the new record. `earlier` saves encoding the edited turns again."""
-    base = model_switch.choose(match, incoming.prompt) if match else None
-    previous = match.latest.request if match else None
-    active = active.without(previous.resting if previous else ())
-    draft = _open(incoming, base, active)
-    result = _reconcile(draft, base, active, incoming.time) if base else _NO_DRIFT
-    _decide_last_turn(draft, result, active)
-    evict(draft, active.history_rewrites)
-    return _close(
-        incoming, draft, base.parent if base else None, previous, result.released, active, identity, earlier
+    """`earlier` saves encoding the edited turns again."""
+    base = model_switch.choose(match, incoming.prompt)
+    parent, previous = base.parent, match.latest.request
+    active = active.without(previous.resting)
+    turns = parent.turns + base.borrowed
+    draft = Draft(
+        incoming.body,
+        incoming.prompt,
+        incoming.caller,
+        parent.tools,
+        parent.system,
+        turns,
+        parent.request.rules,
+    )
+    _add_unseen_turns(draft)
+    updated = continuation.update(draft, base, active, incoming.time, proven=match.proven)
+    return _finish(
+        incoming, draft, _Ancestry(parent, previous, match.proven, updated), active, identity, earlier
     )
 
 
 def unedited(refused: Plan, idle: ActiveExtensions, identity: int) -> Plan:
     """The request as the client wrote it, after the upstream refused edits that it had accepted before."""
-    draft = _open(refused.incoming, None, idle)
-    _decide_last_turn(draft, _NO_DRIFT, idle)
+    incoming, prompt, sent = refused.incoming, refused.incoming.prompt, refused.state
+    tools, system = (HeadRecord(section.seen, section.items) for section in (prompt.tools, prompt.system))
+    draft = Draft(
+        incoming.body, prompt, incoming.caller, tools, system, list(map(TurnRecord.of, prompt.turns)), {}
+    )
     draft.changes.append(PrefixChange(0, "", reason=reasons.REPLAY_REFUSED))
-    return _close(refused.incoming, draft, None, None, None, idle, identity, {})
+    heads = {TOOLS: sent.tools, SYSTEM: sent.system}
+    slots = [slot for slot, head in heads.items() if head.repairs or head.rewrites]
+    # Thinking that was left out is in a turn's reply, so it counts as an edit of the turn before.
+    slots += [number - bool(sent.turns[number].thinking_dropped_by) for number in refused.touched]
+    previous = refused.previous
+    elsewhere = previous and continuation.went_elsewhere(prompt, previous, previous.depth)
+    unbinds = thinking.Difference(min(slots), sent.request.editors[0]) if slots and not elsewhere else None
+    return _finish(incoming, draft, _Ancestry(continuation=Continuation(unbinds=unbinds)), idle, identity, {})
 
 
 def instead_of(refused: Plan, second: Plan, blamed: tuple[str, ...]) -> Plan:
@@ -57,20 +91,29 @@ def instead_of(refused: Plan, second: Plan, blamed: tuple[str, ...]) -> Plan:
     return replace(second, state=state, previous=refused.previous, refused=(*refused.refused, *blamed))
 
 
-def _close(
+class _Ancestry(NamedTuple):
+    parent: RequestState | None = None
+    previous: RequestRecord | None = None
+    proven: bool = False
+    continuation: Continuation = Continuation()
+
+
+def _finish(
     incoming: Incoming,
     draft: Draft,
-    parent: RequestState | None,
-    previous: RequestRecord | None,
-    released: int | None,
+    ancestry: _Ancestry,
     active: ActiveExtensions,
     identity: int,
     earlier: Rendered,
 ) -> Plan:
-    """Place the markers, render the body, and make the request's record."""
-    prompt, before = incoming.prompt, parent.request if parent else None
+    """Rewrite what is new, place the markers, render the body, and make the request's record."""
+    parent, previous, proven, (repairs, overhead, credit, unbinds) = ancestry
+    prompt, before, released = incoming.prompt, parent.request if parent else None, repairs.released
     earlier_try = parent if parent and parent.request.depth == prompt.depth else None
-    billing = billing_header.decide(draft, before, active.repairs)
+    _decide_last_turn(draft, repairs, active)
+    thinking.drop_unbound(draft, unbinds)
+    evict(draft, active.history_rewrites)
+    billing = billing_header.decide(draft, before if proven else None, active.repairs)
     decided = {*_editors(draft.activities), *(earlier_try.request.decided if earlier_try else ())}
     entries = before.entries[: 1 if earlier_try else 2] if before and released is None else ()
     entry = entries[-1] if entries else None
@@ -94,6 +137,9 @@ def _close(
         head=prompt.head,
         has_tools=bool(prompt.tools.items),
         proof=next(((number, found[-1]) for number, found in proofs if found), None),
+        witnessed=_witnessed(before, prompt) if before and proven else None,
+        overhead=overhead,
+        credit=credit,
         entries=(entry or newest, newest) if newest else (),
         rules=draft.rules,
         fingerprint=billing.fingerprint,
@@ -123,80 +169,37 @@ def _close(
         released=released,
         rendered=rendered,
         marked_by=marked_by,
+        proven=proven,
     )
 
 
-def _open(incoming: Incoming, base: model_switch.BaseRequest | None, active: ActiveExtensions) -> Draft:
-    """Records for all that has been sent. History that was never seen here stays as the client has it."""
-    body, prompt, caller, *_ = incoming
-    if base:
-        parent = base.parent
-        turns = parent.turns + base.borrowed
-        draft = Draft(body, prompt, caller, parent.tools, parent.system, turns, parent.request.rules)
-    else:
-        tools, system = (HeadRecord(section.seen, section.items) for section in (prompt.tools, prompt.system))
-        draft = Draft(body, prompt, caller, tools, system, [], {})
-        if prompt.depth == 0:
-            draft.rules = {
-                each.name: Json.of(each.rule()) for each in active.head_rewrites if each in active.rewrites
-            }
-            draft.tools = rewrite_head(draft, TOOLS, prompt.tools, active.head_rewrites)
-            draft.system = rewrite_head(draft, SYSTEM, prompt.system, active.head_rewrites)
-    draft.turns += map(TurnRecord.of, prompt.turns[len(draft.turns) : -1])
-    return draft
+def _add_unseen_turns(draft: Draft) -> None:
+    """History that was never seen here stays as the client has it."""
+    draft.turns += map(TurnRecord.of, draft.prompt.turns[len(draft.turns) : -1])
 
 
-def _reconcile(
-    draft: Draft, base: model_switch.BaseRequest, active: ActiveExtensions, now: float
-) -> RepairResult:
-    prompt, before = draft.prompt, base.parent.request
-    same = before.head == prompt.head and before.whole == prompt.chain[before.depth].whole
-    if same and not base.borrowed and not base.refusal:
-        return _NO_DRIFT
-    unseen = _went_elsewhere(prompt, before, before.depth + len(base.borrowed))
-    hindrance = reasons.MODEL if base.new_model else reasons.UNSEEN if unseen else None
-    context = RepairContext(
-        model=prompt.capabilities,
-        reached=before.depth,
-        cached_through=_cached_through(draft, before),
-        expired=now - max(before.used, before.cached_at) > TTL_SECONDS["1h"],
-        unclaimed=hindrance or active.why_idle or reasons.UNCLAIMED,
+def _witnessed(before: RequestRecord, prompt: Prompt) -> tuple[int, str] | None:
+    """The latest signature or tool-use id in `prompt` that we saw in a reply, and its turn."""
+    reply = prompt.turns[before.depth + 1].proofs if before.depth < prompt.depth else ()
+    return next(
+        ((before.depth + 1, answer) for answer in before.answers if answer in reply), before.witnessed
     )
-    outcome = Reconciler(draft, context, active, repairing=not hindrance).run(base.refusal)
-    if base.borrowed:
-        mend_references(draft, active.rewrites)
-    return outcome
 
 
-def _cached_through(draft: Draft, before: RequestRecord) -> int:
-    """The tools or the system prompt count only if they were marked to their end."""
-    if not before.entries:
-        return TOOLS - 1
-    slot, block = before.entries[-1]
-    return slot - 1 if slot < 0 and block < len(draft.head(slot).sent) - 1 else slot
-
-
-def _went_elsewhere(prompt: Prompt, before: RequestRecord, seen: int) -> bool:
-    """Whether replies after the one to turn `seen` came from the API, and so to requests that we missed."""
-    later = prompt.turns[seen + 2 :]
-    # Programs also write replies of their own. Those can have tool-use ids, but no thinking.
-    echoes = later and any(answer in prompt.turns[before.depth + 1].proofs for answer in before.answers)
-    return any(turn.proofs if echoes else turn.thinks for turn in later)
-
-
-def _decide_last_turn(draft: Draft, outcome: RepairResult, active: ActiveExtensions) -> None:
+def _decide_last_turn(draft: Draft, repairs: RepairResult, active: ActiveExtensions) -> None:
     number, turn = draft.prompt.depth, draft.prompt.turns[-1]
     if len(draft.turns) > number:  # an earlier try decided some or all of it
         record, fresh = adopt(draft.turns.pop(), turn)
     else:
         record = TurnRecord.of(turn)
         fresh = list(range(len(turn.subjects)))
-    if outcome.carried:
-        record = drop_carried(record, outcome, turn.marked_parts)
+    if repairs.carried:
+        record = drop_carried(record, repairs, turn.marked_parts)
     if fresh:
+        record = with_fixed_messages(draft, record)
         record, activities = rewrite_turn(draft, number, record, fresh, active.rewrites)
         draft.activities += activities
-    draft.turns.append(replace(record, notes=(*record.notes, *outcome.notes)) if outcome.notes else record)
+    draft.turns.append(replace(record, notes=(*record.notes, *repairs.notes)) if repairs.notes else record)
 
 
 def _mark(
@@ -233,6 +236,7 @@ def _carried(draft: Draft, touched: list[int], pinned_by: str) -> tuple[tuple[st
     betas: set[str] = set()
     for number in touched:
         record = draft.turns[number]
+        names.add(record.thinking_dropped_by)
         for edit in record.edits:
             names.add(edit.extension)
         if record.repairs or record.notes:
@@ -242,7 +246,17 @@ def _carried(draft: Draft, touched: list[int], pinned_by: str) -> tuple[tuple[st
 
 
 def _is_retry(new: RequestState, old: RequestState) -> bool:
-    same = ("model", "caller", "whole", "head", "settings", "fingerprint", "fingerprint_pinned_by", "details")
+    same = (
+        "model",
+        "caller",
+        "account",
+        "whole",
+        "head",
+        "settings",
+        "fingerprint",
+        "fingerprint_pinned_by",
+        "details",
+    )
     if any(getattr(new.request, name) != getattr(old.request, name) for name in same):
         return False
     return (new.tools, new.system, new.turns) == (old.tools, old.system, old.turns)

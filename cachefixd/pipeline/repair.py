@@ -5,17 +5,18 @@ now has it. A release loses the cache and unbinds the thinking from there on, so
 would gain nothing. One number, the limit, therefore says it all: slots before it are restored.
 """
 
-from collections import defaultdict
+import dataclasses
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from cachefixd.api.models import ModelCapabilities
+from cachefixd.drift.notes import PendingNote
 from cachefixd.drift.system import compare_system
 from cachefixd.drift.tools import compare_tools
-from cachefixd.drift.turns import TurnChanges, compare_turns, restored
+from cachefixd.drift.turns import TurnChanges, check_kept_text, compare_turns, restored
 from cachefixd.drift.types import Drift, Redescribed, ToolChange, Unrepairable
 from cachefixd.edits import layout, reasons
 from cachefixd.edits.draft import Activity, Draft, PrefixChange
@@ -23,8 +24,9 @@ from cachefixd.edits.reasons import Reason
 from cachefixd.extension_api.active import ActiveExtensions
 from cachefixd.extension_api.kinds import HeadRewrite
 from cachefixd.journal.records import Edit, HeadRecord, Note, TurnRecord
-from cachefixd.pipeline.rewrite import EVERY_SOURCE, adopt, mend_references, rewrite_head, rewrite_turn
-from cachefixd.prompt.head import HeadItem, loaded_size
+from cachefixd.pipeline.cost import Costs, overhead_by_slot
+from cachefixd.pipeline.rewrite import EVERY_SOURCE, adopt, rewrite_head, rewrite_turn, take_back_references
+from cachefixd.prompt.head import HeadItem
 from cachefixd.prompt.parameters import server_may_compact
 from cachefixd.prompt.rawjson import Json
 from cachefixd.prompt.request import SYSTEM, TOOLS
@@ -32,18 +34,11 @@ from cachefixd.prompt.request import SYSTEM, TOOLS
 EXCERPT_CHARACTERS = 100
 
 
-class RepairContext(NamedTuple):
-    model: ModelCapabilities
-    reached: int  # the last turn of the request that this one extends
-    cached_through: int  # the last slot that it cached; before TOOLS if none
-    expired: bool  # its cache cannot have lasted
-    unclaimed: Reason  # for drift that no repair takes
-
-
 class RepairResult(NamedTuple):
     notes: list[Note]  # for the last turn
     carried: dict[bytes, tuple[str, int]]  # blocks of the last turn that history still has: repair and slot
-    released: int | None
+    released: int | None  # the first slot that goes as the client now has it
+    drifted: int | None  # the first slot that the client changed
 
 
 @dataclass
@@ -58,10 +53,12 @@ class _Attempt:
 
 class Reconciler:
     def __init__(
-        self, draft: Draft, context: RepairContext, active: ActiveExtensions, *, repairing: bool
+        self, draft: Draft, costs: Costs, active: ActiveExtensions, hindrance: Reason | None
     ) -> None:
-        self._draft, self._given, self._rewrites = draft, context, active.rewrites
-        self._repairs = active.repairs if repairing else []
+        """With a `hindrance`, no new repair is made."""
+        self._draft, self._costs, self._rewrites = draft, costs, active.rewrites
+        self._repairs = [] if hindrance else active.repairs
+        self._unclaimed = hindrance or active.why_idle or reasons.UNCLAIMED
         self._heads: dict[int, HeadRecord] = {}  # the client's new versions, rewritten
         self._adopted: dict[int, tuple[TurnRecord, list[Activity]]] = {}  # the same for turns
         self._notice_heads(active.head_rewrites)
@@ -69,8 +66,7 @@ class Reconciler:
 
     def run(self, refusal: Unrepairable | None = None) -> RepairResult:
         """Brings the draft's records up to date with the client's request. `refusal` forces a release."""
-        if not (self._heads or self._adopted or refusal):
-            return RepairResult([], {}, None)
+        draft = self._draft
         while True:
             limit = self._widen(refusal.slot) if refusal else EVERY_SOURCE
             try:
@@ -79,13 +75,17 @@ class Reconciler:
             except Unrepairable as earlier:
                 assert earlier.slot < limit
                 refusal = earlier
-        self._restore(attempt, limit)
+        self._restore(draft, attempt, limit)
+        self._report(attempt)
+        drifted = [change.slot for change in attempt.changes]
         if refusal:
             self._release(limit)
-            change = PrefixChange(refusal.slot, refusal.excerpt[:EXCERPT_CHARACTERS], reason=refusal.reason)
-            self._draft.changes.append(change)
+            draft.changes.append(
+                PrefixChange(refusal.slot, refusal.excerpt[:EXCERPT_CHARACTERS], reason=refusal.reason)
+            )
+            drifted += [slot for slot in (*self._heads, *self._adopted) if slot >= limit]
         carried = {key: (min(attempt.claims[slot]), slot) for key, slot in attempt.turns.carried.items()}
-        return RepairResult(attempt.notes, carried, limit if refusal else None)
+        return RepairResult(attempt.notes, carried, limit if refusal else None, min(drifted, default=None))
 
     def _notice_heads(self, head_rewrites: list[HeadRewrite[Any]]) -> None:
         draft = self._draft
@@ -130,7 +130,8 @@ class Reconciler:
         return TOOLS if limit == SYSTEM and not draft.prompt.tools.markers else limit
 
     def _attempt(self, limit: int) -> _Attempt:
-        draft, tools = self._draft, self._draft.tools.sent
+        """What it takes to restore every slot before `limit`. Raises `Unrepairable` if one cannot be."""
+        draft, prompt, tools = self._draft, self._draft.prompt, self._draft.tools.sent
         drifts: list[Drift] = []
         for slot, new in self._heads.items():
             if slot >= limit:
@@ -138,66 +139,70 @@ class Reconciler:
             if not new.sent or not draft.head(slot).sent:
                 raise Unrepairable(slot, reasons.REPLACED)
             if slot == TOOLS:
-                tools, drifts = compare_tools(tools, draft.tools.latest, new.sent, draft.turns)
+                tools, drifts = compare_tools(
+                    tools, draft.tools.latest, new.sent, draft.turns, from_claude_code=prompt.from_claude_code
+                )
             else:
-                drifts += compare_system(draft.system.latest, new.sent)
+                drifts += compare_system(draft.system.latest, new.sent, prompt)
         numbers = [number for number in self._adopted if number < limit]
-        attempt = _Attempt(tools, compare_turns(draft, numbers, second_request=self._given.reached == 0))
+        attempt = _Attempt(tools, compare_turns(draft, numbers, second_request=self._costs.before.depth == 0))
+        check_kept_text(draft, limit)
         for drift in sorted(drifts + attempt.turns.drifts, key=lambda drift: drift.slot):
             self._claim(drift, attempt)
         if attempt.changes:
-            self._weigh(attempt)
+            self._check_place(attempt)
+            self._check_cost(attempt, limit)
         return attempt
 
     def _claim(self, drift: Drift, attempt: _Attempt) -> None:
         for repair in self._repairs:
-            pending: Any = None
+            answer: list[PendingNote] | Unrepairable | None = None
             with repair.guarded():
                 try:
-                    pending = repair.notes_for(drift, self._given.model)
+                    answer = repair.notes_for(drift, self._draft.prompt.capabilities)
                 except Unrepairable as refusal:
-                    pending = refusal
-            if isinstance(pending, Unrepairable):
-                raise pending
-            if pending is None:
+                    answer = refusal  # it is no fault of the extension, so it must not pass through the guard
+            if isinstance(answer, Unrepairable):
+                raise answer
+            if answer is None:
                 continue
             tool = drift.tool.name if isinstance(drift, ToolChange | Redescribed) else ""
             notes = [
-                Note(repair.name, drift.slot, role, block["type"], Json.of(block), beta, tool)
-                for role, block, beta in pending
+                Note(repair.name, drift.slot, role, block["type"], Json.of(block), beta, tool, hidden_bytes)
+                for role, block, beta, hidden_bytes in answer
             ]
             activity = attempt.activities.setdefault(repair.name, Activity(repair.name, edited=True))
-            activity.counts.update(
-                repaired=1, notes=len(notes), note_bytes=sum(len(each.block.data) for each in notes)
-            )
+            activity.counts.update(repaired=1, notes=len(notes), note_bytes=sum(note.size for note in notes))
             attempt.notes += notes
             attempt.claims[drift.slot].add(repair.name)
             attempt.changes.append(PrefixChange(drift.slot, drift.excerpt[:EXCERPT_CHARACTERS], repair.name))
             return
-        raise Unrepairable(drift.slot, self._given.unclaimed, drift.excerpt)
+        raise Unrepairable(drift.slot, self._unclaimed, drift.excerpt)
 
-    def _weigh(self, attempt: _Attempt) -> None:
-        prompt, given, first = self._draft.prompt, self._given, attempt.changes[0]
-        if attempt.notes:
-            source = min(note.source for note in attempt.notes)
-            if not layout.takes_notes(prompt.turns[-1]):
-                raise Unrepairable(source, reasons.NO_PLACE, first.excerpt)
-            if server_may_compact(prompt.fields):
-                raise Unrepairable(source, reasons.SUMMARISED, first.excerpt)
-        if given.model.binds_thinking and any(turn.thinks for turn in prompt.turns[max(first.slot + 1, 0) :]):
+    def _check_place(self, attempt: _Attempt) -> None:
+        if not attempt.notes:
             return
-        # A withdrawn tool is still read on every call, which over some twenty calls costs as much as a write.
-        kept = max(loaded_size(attempt.tools) - prompt.tools.size, 0) if first.slot == TOOLS else 0
-        cost = kept + sum(len(note.block.data) for note in attempt.notes)
-        at_stake = prompt.size_from(first.slot, given.reached)
-        if given.cached_through < 0 and cost:  # no note is cached, so all are paid in full on every call
-            cost += sum(len(note.block.data) for record in self._draft.turns for note in record.notes)
-            at_stake -= prompt.size_from(max(given.cached_through + 1, first.slot), given.reached)
-        if given.expired or cost > at_stake:
+        prompt, source = self._draft.prompt, min(note.source for note in attempt.notes)
+        if not layout.takes_notes(prompt.turns[-1]):
+            raise Unrepairable(source, reasons.NO_PLACE, attempt.changes[0].excerpt)
+        if source < 0 and server_may_compact(prompt.fields):
+            raise Unrepairable(source, reasons.SERVER_EDITS, attempt.changes[0].excerpt)
+
+    def _check_cost(self, attempt: _Attempt, limit: int) -> None:
+        prompt, first = self._draft.prompt, attempt.changes[0]
+        trial = dataclasses.replace(self._draft, turns=list(self._draft.turns))
+        self._restore(trial, attempt, limit)
+        added = Counter(
+            {slot: size for slot, size in overhead_by_slot(trial, attempt.notes).items() if slot < limit}
+        )
+        avoided = self._costs.miss_from(first.slot) - self._costs.miss_from(limit)
+        later = prompt.turns[max(first.slot + 1, 0) : max(limit + 1, 0)]
+        keeps_thinking = prompt.capabilities.binds_thinking and any(turn.thinks for turn in later)
+        new_bytes = sum(note.size for note in attempt.notes)
+        if not self._costs.repair_pays(avoided, added, new_bytes, keeps_thinking=keeps_thinking):
             raise Unrepairable(first.slot, reasons.NOT_WORTH_IT, first.excerpt)
 
-    def _restore(self, attempt: _Attempt, limit: int) -> None:
-        draft = self._draft
+    def _restore(self, draft: Draft, attempt: _Attempt, limit: int) -> None:
         for slot, new in self._heads.items():
             if slot < limit:
                 old = draft.head(slot)
@@ -215,15 +220,15 @@ class Reconciler:
                         record, coupled_through=max(record.coupled_through, *attempt.turns.coupled)
                     )
                 draft.turns[number] = record
+
+    def _report(self, attempt: _Attempt) -> None:
         for name, activity in attempt.activities.items():
-            slots = sum(name in names for names in attempt.claims.values())
+            slots, counts = sum(name in names for names in attempt.claims.values()), activity.counts
             activity.lines.append(
-                "[{}] restored={} notes={notes} note_bytes={note_bytes}".format(
-                    name, slots, **activity.counts
-                )
+                f"[{name}] restored={slots} notes={counts['notes']} note_bytes={counts['note_bytes']}"
             )
-            draft.activities.append(activity)
-        draft.changes += attempt.changes
+            self._draft.activities.append(activity)
+        self._draft.changes += attempt.changes
 
     def _release(self, limit: int) -> None:
         draft = self._draft
@@ -236,21 +241,21 @@ class Reconciler:
             record, activities = self._adopted.get(number, (draft.turns[number], []))
             draft.turns[number], _ = adopt(record, draft.prompt.turns[number], limit)
             draft.activities += activities
-        mend_references(draft, self._rewrites)
+        take_back_references(draft, self._rewrites)
 
 
-def drop_carried(record: TurnRecord, outcome: RepairResult, marked: set[int]) -> TurnRecord:
+def drop_carried(record: TurnRecord, result: RepairResult, marked: set[int]) -> TurnRecord:
     """Leave out of the last turn the blocks that the client moved there and that we left where they were."""
     index, edits = 0, []
     for summary in record.sent:
         for part in summary.parts:
-            stays = index in marked or all(each.digest in outcome.carried for each in summary.parts)
+            stays = index in marked or all(each.digest in result.carried for each in summary.parts)
             if (
-                part.digest in outcome.carried
+                part.digest in result.carried
                 and not stays
                 and all(edit.block != index for edit in record.edits)
             ):
-                name, source = outcome.carried[part.digest]
+                name, source = result.carried[part.digest]
                 edits.append(Edit(name, index, (), None, b"", part.size, source=source))
             index += 1
     return replace(record, edits=(*record.edits, *edits)) if edits else record

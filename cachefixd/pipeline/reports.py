@@ -19,3 +19,4 @@ class PipelineReport(msgspec.Struct, kw_only=True):
     fault: str | None  # why new edits are paused, other than by the user
     set_aside: str | None  # where a damaged journal went
     resting: dict[str, list[str]]  # conversation -> extensions
+    loss: str | None = None  # what happened, if the journal lost its contents while the daemon ran

@@ -13,6 +13,7 @@ from cachefixd.edits.turn_editor import TurnEditor
 from cachefixd.extension_api.kinds import HeadRewrite, HistoryRewrite, Rewrite
 from cachefixd.journal.records import HeadRecord, TurnRecord
 from cachefixd.prompt.head import Section
+from cachefixd.prompt.parameters import server_may_clear_results
 from cachefixd.prompt.turns import Turn
 
 EVERY_SOURCE = 1 << 30
@@ -75,6 +76,7 @@ def adopt(record: TurnRecord, turn: Turn, limit: int = EVERY_SOURCE) -> tuple[Tu
         (),
         notes if layout.takes_notes(turn) else (),
         thinking_dropped_by=record.thinking_dropped_by,
+        fixed_messages=record.fixed_messages,
     )
     places: defaultdict[bytes, deque[int]] = defaultdict(deque)
     for index, part in enumerate(adopted.parts):
@@ -89,9 +91,13 @@ def adopt(record: TurnRecord, turn: Turn, limit: int = EVERY_SOURCE) -> tuple[Tu
     return adopted, sorted(index for indexes in places.values() for index in indexes)
 
 
-def mend_references(draft: Draft, rewrites: Iterable[Rewrite[Any]]) -> None:
-    """Take back edits that refer to a block that has gone, and let their extension decide again."""
-    present = {core for turn in draft.prompt.turns for core in turn.cores}
+def take_back_references(draft: Draft, rewrites: Iterable[Rewrite[Any]]) -> None:
+    """Take back edits that refer to a block which has gone, or which the server may now clear.
+
+    Their extension then decides again.
+    """
+    cores = (core for turn in draft.prompt.turns for core in turn.cores)
+    present = set() if server_may_clear_results(draft.prompt.fields) else set(cores)
     for number, record in enumerate(draft.turns):
         if dangling := [edit for edit in record.edits if edit.needs and edit.needs not in present]:
             record = replace(record, edits=tuple(edit for edit in record.edits if edit not in dangling))

@@ -1,14 +1,16 @@
 """What may be remembered about a block of a user or system message.
 
-Injected context is kept whole. Of anything else there are only digests and its edges: the whitespace
-and reminders around it, which is what clients re-render.
+Of a prompt or a result there are only digests and its *edges*: the whitespace and reminders around it, which
+clients render anew. Injected context, in edges or as a block of its own, is kept as `masking` allows.
 """
 
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from cachefixd.prompt import reminders
+from cachefixd.prompt import masking, reminders
+from cachefixd.prompt.masking import Origin
 from cachefixd.prompt.rawjson import Buffer, Json, Path, digest, dumps, loads, name_of, patch, utf8
 
 Block = dict[str, Any]
@@ -26,10 +28,11 @@ class MessagePart(msgspec.Struct, frozen=True, array_like=True, omit_defaults=Tr
     subject: bytes = b""  # of a tool result's content alone
     tool_id: str = ""
     edges: Json | None = None  # [leading text, trailing text, trailing reminder items]
-    literal: Json | None = None  # the whole block, where none of it is private
+    literal: Json | None = None  # the whole block, for injected context and for the result of a tool search
     references: tuple[str, ...] = ()  # deferred tools that it loads
     images: int = 0
     plain: bool = False  # a tool result that is one text, and no error
+    masked: bool = False  # `literal` or `edges` has placeholders
 
     def context(self) -> list[str]:
         """The injected texts in or around the block."""
@@ -78,6 +81,33 @@ def result_text(result: Block) -> tuple[Path, str] | None:
 
 def describe(block: Block, role: str) -> MessagePart:
     """`block` must have lost its marker."""
+    return masked(describe_unmasked(block, role), role)
+
+
+def origin_of(part: MessagePart, role: str) -> Origin:
+    return Origin.EDGE if part.core else Origin.SYSTEM_MESSAGE if role == "system" else Origin.REMINDER
+
+
+def masked(part: MessagePart, role: str) -> MessagePart:
+    """`part` with placeholders for the injected text that may not be stored."""
+    if not part.literal and not (part.edges and reminders.OPEN.encode() in part.edges.data):
+        return part
+    origin, edges, literal = origin_of(part, role), part.edges, part.literal
+    if edges:
+        lead, trail, items = edges.value
+        edges = Json.of([lead, masking.mask(trail, origin), [masking.mask(item, origin) for item in items]])
+    if literal:
+        block = literal.value
+        for item in block.get("content") or [block]:
+            if "text" in item:
+                item["text"] = masking.mask(item["text"], origin)
+        literal = Json.of(block)
+    same = (edges, literal) == (part.edges, part.literal)
+    return part if same else replace(part, edges=edges, literal=literal, masked=True)
+
+
+def describe_unmasked(block: Block, role: str) -> MessagePart:
+    """The result holds private text, so it must not be stored."""
     kind = block["type"]
     if kind == "text":
         return _describe_text(block, role)
@@ -92,9 +122,9 @@ def describe(block: Block, role: str) -> MessagePart:
     )
 
 
-def restore_edges(raw: Buffer, part: MessagePart) -> bytes:
-    """Give the block `raw`, which has the core of `part`, the edges that `part` had."""
-    lead, trail, extra = part.edges.value if part.edges else _NO_EDGES
+def restore_edges(raw: Buffer, edges: Json | None) -> bytes:
+    """Give the block `raw` these edges in place of its own."""
+    lead, trail, extra = edges.value if edges else _NO_EDGES
     block = loads(raw)
     if block["type"] == "text":
         return patch(raw, ("text",), dumps(lead + reminders.peel(block["text"])[1] + trail))
@@ -108,7 +138,7 @@ def restore_edges(raw: Buffer, part: MessagePart) -> bytes:
 
 def _describe_text(block: Block, role: str) -> MessagePart:
     text = block["text"]
-    if role == "system" and not reminders.is_private(text):
+    if role == "system" and not reminders.is_quoting(text):
         lead = core = trail = ""
     else:
         lead, core, trail = reminders.peel(text)

@@ -7,24 +7,11 @@ OPEN, CLOSE = "<system-reminder>", "</system-reminder>"
 # Sent beside a tool search's result, without a wrapper.
 TOOL_LOADED = "Tool loaded."
 
-_TAG = re.compile(r"</?system-reminder>")
-_ANY_TAG = re.compile(r"<(?=[\s/]*system-reminder)", re.IGNORECASE)
+TAG = re.compile(r"(</?system-reminder>)")
+_CLOSING_TAG = re.compile(r"<\s*/\s*system-reminder", re.IGNORECASE)
 
-# Each is a single line, so a task list or hook text that follows one is never taken for it.
-_BOOKKEEPING = re.compile(
-    r"""
-      <total_tokens>(?:[\d,]+|Infinite)\ tokens\ left</total_tokens>
-    | Token\ usage:\ [\d,]+/[\d,]+;\ -?[\d,]+\ remaining
-    | Output\ tokens\ —\ turn:\ [^\n·]+\ ·\ session:\ \S+
-    | USD\ budget:\ \$[\d.]+/\$[\d.]+;\ \$-?[\d.e-]+\ remaining
-    | The\ (?:task\ tools\ haven't|TodoWrite\ tool\ hasn't)\ been\ used\ recently\.[^\n]*
-    | Remaining\ conversation\ turns:\ \d+
-    | Messages?\ until\ auto-compact:\ \d+
-    """,
-    re.VERBOSE,
-)
-
-# Reminders that quote a prompt, a reply, a file or a tool's output are as private as those are.
+# Reminders that quote a prompt, a reply, a file or a tool's output count as history, as those do. This list
+# decides which digests a block has, so it is part of the journal's format. `masking` decides what is stored.
 _QUOTING = (
     "Result of calling the ",
     " tool with the following input",
@@ -49,22 +36,20 @@ _NUMBERED_LINES = re.compile(r"\n *\d+[\t→].*\n *\d+[\t→]")
 
 
 def wrap(text: str) -> str:
-    """Wrap `text` so that nothing in it can end the wrapper."""
-    return f"{OPEN}\n{_ANY_TAG.sub('&lt;', text)}\n{CLOSE}"
+    return f"{OPEN}\n{text}\n{CLOSE}"
+
+
+def ends_wrapper(text: str) -> bool:
+    """Whether `text`, if wrapped, would seem to end its wrapper early."""
+    return bool(_CLOSING_TAG.search(text))
 
 
 def unwrap(text: str) -> list[str]:
     """The reminders that `text` holds, without their wrappers."""
-    return [stripped for piece in _TAG.split(text) if (stripped := piece.strip())]
+    return [piece.strip("\n") for piece in TAG.split(text)[::2] if piece.strip()]
 
 
-def is_bookkeeping(text: str) -> bool:
-    """Whether all of `text` is counters and nudges, which say nothing about the work."""
-    paragraphs = [paragraph.strip() for piece in unwrap(text) for paragraph in piece.split("\n\n")]
-    return bool(paragraphs) and all(_BOOKKEEPING.fullmatch(each) for each in paragraphs if each)
-
-
-def is_private(text: str) -> bool:
+def is_quoting(text: str) -> bool:
     return any(phrase in text for phrase in _QUOTING) or bool(_NUMBERED_LINES.search(text))
 
 
@@ -87,7 +72,7 @@ def _before_reminders(text: str) -> int:
         return end
     while text.endswith(CLOSE, 0, end):
         start = text.rfind(OPEN, 0, end)
-        if start < 0 or text.count(CLOSE, start, end) > 1 or is_private(text[start:end]):
+        if start < 0 or text.count(CLOSE, start, end) > 1 or is_quoting(text[start:end]):
             break
         end = start
         while end and text[end - 1].isspace():

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from cachefixd.api.models import ModelCapabilities, capabilities
+from cachefixd.prompt import wording
 from cachefixd.prompt.head import Section
 from cachefixd.prompt.rawjson import Span, name_of
 from cachefixd.prompt.turns import Turn
@@ -72,6 +73,19 @@ class Prompt:
         if known.system_messages or all(summary.role != "system" for summary in self.turns[0].summaries):
             return known
         return known._replace(system_messages=True)
+
+    @property
+    def from_claude_code(self) -> bool:
+        """Then the client's own wording may be kept after it has gone, which a program's may not."""
+        first = self.system.items[:1]
+        return bool(
+            self.billing
+            or (
+                first
+                and first[0].json.data.find(b"Anthropic", 0, 200) > 0
+                and wording.IDENTITY.fullmatch(first[0].text)
+            )
+        )
 
     def size_from(self, slot: int, through: int) -> int:
         """The bytes of the prefix from the start of `slot` to the end of turn `through`."""

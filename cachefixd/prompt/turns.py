@@ -25,6 +25,9 @@ CacheControl = dict[str, Any]
 THINKING = ("thinking", "redacted_thinking")
 # What a client leaves in a reply that held only thinking.
 _PLACEHOLDERS = ("[Thinking removed]", "(no content)")
+_DIRECT = {"type": "direct"}
+# A random token of 16 characters has fewer different ones than this about once in ten thousand times.
+_RANDOM_LENGTH, _RANDOM_VARIETY = 16, 7
 
 
 @dataclass(slots=True)
@@ -34,8 +37,9 @@ class Message:
     markers: dict[int, CacheControl]
     identity: bytes  # of a reply: what it said and called. Otherwise: a digest of everything but markers
     summary: MessageSummary | None = None  # of all but replies
-    proofs: tuple[str, ...] = ()  # signatures and tool-use ids, which no other conversation has
+    proofs: tuple[str, ...] = ()  # signatures and tool-use ids, as digests
     calls: tuple[tuple[str, str, bytes], ...] = ()  # id, tool and a digest of the input
+    programmatic: bool = False  # code on the server made one of the calls
 
 
 def read_message(raw: Buffer) -> Message:
@@ -80,7 +84,14 @@ def _read_reply(blocks: list[Block], types: tuple[str, ...], markers: dict[int, 
         identity=digest(utf8("".join(said))),
         proofs=tuple([proof_of(proof) for proof in proofs if proof]),
         calls=tuple(calls),
+        programmatic=any((block.get("caller") or _DIRECT)["type"] != "direct" for block in blocks),
     )
+
+
+def looks_random(token: str) -> bool:
+    """Some upstreams number their tool-use ids, so that the same ones turn up in every conversation."""
+    body = token.rpartition("toolu_")[2]
+    return len(body) >= _RANDOM_LENGTH and len(set(body)) >= _RANDOM_VARIETY and not body.isdecimal()
 
 
 def proof_of(token: str) -> str:

@@ -2,6 +2,7 @@
 
     python -m tests.client.capture FOLDER [--version V]... [--scenario NAME]...
 
+Signatures are not checked, so the client keeps its thinking, as it does behind the daemon.
 The files hold Claude Code's prompts, so keep them out of the repository.
 """
 
@@ -13,10 +14,10 @@ from cachefixctl.simulator import Simulator, serve
 from tests.client import namespace
 from tests.client.director import Director
 from tests.client.harness import VERSIONS, Client
-from tests.client.scenarios import SCENARIOS, long_loop
+from tests.client.scenarios import SCENARIOS, long_loop, upgrade
 from tests.support.isolation import isolated
 
-PLAYS = SCENARIOS | {"long-loop": long_loop}
+PLAYS = SCENARIOS | {"long-loop": long_loop, "upgrade": upgrade}
 KEPT = ("path", "status", "rejection", "error", "content", "rewritten_bytes", "rewritten_tokens")
 
 
@@ -29,7 +30,7 @@ def record(exchange):
 
 
 def capture(version, name, folder):
-    api = Simulator(director := Director())
+    api = Simulator(director := Director(), check_signatures=False)
     with isolated() as home, serve(api) as server:
         expected = PLAYS[name](Client(version, server.url, director, home))
     folder.mkdir(parents=True, exist_ok=True)

@@ -8,7 +8,8 @@ import re
 from dataclasses import dataclass
 
 from cachefixctl.simulator import tool_use
-from tests.client.harness import CLAUDE_MD
+from cachefixctl.simulator.conversation import source_file
+from tests.client.harness import CLAUDE_MD, LATEST
 
 SCENARIOS = {}
 
@@ -96,6 +97,16 @@ def resume(client):
     begin(client)
     carry_on(client)
     return Expected(sees=("compute('a.py', 120)", "compute('d.py', 120)"))
+
+
+def upgrade(client, *arguments):
+    """A long session, resumed on the latest client."""
+    for number in range(12):
+        client.write(f"long{number}.py", source_file(f"long{number}.py", 900))
+    client.run("Look at the project", [client.read(f"long{number}.py") for number in range(12)], *arguments)
+    client.version = LATEST
+    carry_on(client)
+    return Expected(sees=("compute('d.py', 120)", "Keep functions short."))
 
 
 @scenario

@@ -53,6 +53,15 @@ def test_drift_is_repaired_and_told_across_restarts(client, api, daemon, version
     assert bool(api.misses) == ((version, name) in scenarios.LET_THROUGH)
 
 
+@pytest.mark.parametrize("version", ["2.1.223"])
+@pytest.mark.parametrize("appended", [(), ("--append-system-prompt", "The password is pelican-1234.")])
+def test_an_upgrade_is_repaired_unless_a_users_text_went_with_it(client, api, daemon, appended):
+    assert scenarios.upgrade(client, *appended).faults(api.log) == []
+    assert b"pelican-1234" not in api.log[-1].body
+    assert bool(api.misses) == bool(appended)
+    assert appended or not api.rejections
+
+
 def test_with_defaults_a_long_loop_is_not_touched(client, api, daemon, direct_bill):
     assert scenarios.long_loop(client).faults(api.log) == []
     assert daemon.json("stats")["pipeline"]["counters"]["edited"] == 0

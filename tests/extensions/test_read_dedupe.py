@@ -78,12 +78,14 @@ def test_errors_stay(rig, chat):
     assert sent(rig) == [source_file("a.py")] * 2
 
 
-def test_a_reminder_inside_the_copy_is_kept(rig, chat):
-    news = "\n\n" + reminder("A hook says hello.")["text"]
-    contents = iter([source_file("a.py"), source_file("a.py") + news])
+@pytest.mark.parametrize("extra", ["\n", "\n\n" + reminder("A hook says hello.")["text"]])
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_copy_that_differs_only_at_its_edge_goes_in_full(rig, chat, extra, step):
+    copies = [source_file("a.py"), source_file("a.py") + extra][::step]
+    contents = iter(copies)
     chat.read = lambda path: next(contents)
     chat.ask("Task 1: a.py a.py")
-    assert sent(rig)[1] == pointer(chat, 0, 2) + news
+    assert sent(rig) == copies
 
 
 def test_nothing_points_at_what_the_server_may_clear(rig, chat):

@@ -176,7 +176,7 @@ def test_output_efficiency_keeps_the_text_that_a_conversation_began_with(rig):
     rig.switch("output-efficiency-rewrite", replacement=r"Be \1 thorough.")
     chat = rig.chat()
     chat.system[2]["text"] += "\n# Output efficiency\n\nBe brief.\n\n## Really\nBrief.\n\n# Tone\nKind."
-    chat.ask("Task 1")
+    chat.ask("Task 1: a.py b.py c.py")
     rig.switch("output-efficiency-rewrite", replacement="Something else.")
     drifts.system_instruction(chat, 1)
     chat.ask("Task 2")

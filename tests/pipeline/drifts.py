@@ -70,13 +70,15 @@ def rule_withdrawn(chat, n):
 
 
 def skill_added(chat, n):
-    substitute(chat, r"Skills:\n", f"Skills:\n- skill{n}: Does a thing\n")
+    substitute(chat, r"skills are available:\n\n", f"skills are available:\n\n- skill{n}: Does a thing\n")
 
 
 def system_instruction(chat, n):
-    chat.system[2]["text"] = re.sub(
-        r"\nExtra: .*|\Z", f"\nExtra: mind point {n % 3}.", chat.system[2]["text"], count=1
-    )
+    chat.system[2]["text"] += f"\nExtra: mind point {n}."
+
+
+def instruction_withdrawn(chat, n):
+    chat.system[2]["text"] = re.sub(r"\nExtra: .*", "", chat.system[2]["text"], count=1)
 
 
 def identity(chat, n):
@@ -182,4 +184,4 @@ REPAIRED = (
     results_reordered,
     prompts_respaced,
 )
-LET_THROUGH = (rule_withdrawn, result_cleared, prompt_edited)
+LET_THROUGH = (rule_withdrawn, instruction_withdrawn, result_cleared, prompt_edited)

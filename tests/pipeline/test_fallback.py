@@ -9,8 +9,8 @@ from tests.pipeline import drifts
 POINTER = b"(unchanged"
 
 
-def refuse_pointers(rig, message):
-    rig.api.script = lambda request: Failure(400, message) if POINTER in request.body else reader(request)
+def refuse_pointers(rig, message, status=400):
+    rig.api.script = lambda request: Failure(status, message) if POINTER in request.body else reader(request)
 
 
 @pytest.fixture
@@ -89,12 +89,65 @@ def test_an_extension_does_not_rest_unless_leaving_it_out_helped(rig, chat, seco
     assert rig.engine.pipeline.report().resting == {}
 
 
-@pytest.mark.parametrize("status", [401, 429, 500, 529])
-def test_nothing_else_is_retried(rig, chat, status):
-    rig.api.script = lambda request: Failure(status, "No.") if POINTER in request.body else reader(request)
+@pytest.mark.parametrize("status", [401, 402, 408, 429, 500, 502, 504, 529])
+def test_what_is_no_refusal_or_may_have_been_billed_is_not_resent(rig, chat, status):
+    refuse_pointers(rig, "No.", status)
     with pytest.raises(Refused):
         chat.ask("Task 1: a.py a.py")
     assert len(rig.api.log) == 3
+
+
+@pytest.mark.parametrize("status", [400, 403, 404, 405, 413, 415, 422, 451])
+@pytest.mark.parametrize("old", [False, True])
+def test_any_refusal_of_a_new_or_an_old_edit_is_taken_back(rig, status, old):
+    chat = rig.chat()
+    chat.ask("Task 1: a.py")
+    drifts.git_state(chat, 1)
+    if old:
+        chat.ask("Task 2")
+    rig.api.script = lambda request: (
+        Failure(status, "Nope") if b"This app " in request.body else reader(request)
+    )
+    if not old:
+        drifts.drop_thinking(chat)  # which the client's own change has unbound
+    chat.ask("Task 3")
+    rig.restart()
+    chat.ask("Task 4")
+    assert [each.status for each in rig.api.log[2 + old :]] == [status, 200, 200]
+
+
+@pytest.mark.parametrize(("message", "tries"), [("Unknown role in message 4", 1), ("Internal error", 3)])
+def test_after_server_errors_the_clients_retry_goes_without_the_edit(rig, chat, message, tries):
+    chat.say("Task 1: a.py a.py")
+    chat.step()
+    chat.step()
+    refuse_pointers(rig, message, 500)
+    for _ in range(tries):
+        with pytest.raises(Refused):
+            chat.step()
+    chat.step()
+    assert [each.status for each in rig.api.log[2:]] == [500] * tries + [200]
+
+
+def test_an_outage_does_not_cost_the_old_edits(rig, chat):
+    chat.ask("Task 1: a.py a.py")
+    chat.say("Task 2")
+    rig.api.script = lambda request: Failure(500, "Internal error")
+    for _ in range(7):
+        with pytest.raises(Refused):
+            chat.step()
+        assert POINTER in rig.last.body
+
+
+def test_an_error_code_outweighs_the_wording(rig):
+    chat = rig.chat()
+    chat.ask("Task 1: a.py")
+    drifts.tool_toggled(chat, 0)
+    chat.ask("Task 2")
+    refusal = Failure(400, "limits: over your usage limits", error_code="available_tools_limit_exceeded")
+    rig.api.script = lambda request: refusal if b"tool_removal" in request.body else reader(request)
+    chat.ask("Task 3")
+    assert rig.last.json["tools"] == chat.tools
 
 
 def test_a_conversation_that_was_away_keeps_the_thinking_it_did_there(rig, chat):

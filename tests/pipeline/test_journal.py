@@ -1,6 +1,7 @@
 """The journal under a real daemon: restarts, damage, full disks and what it may hold."""
 
 import json
+import os
 import random
 import resource
 import sqlite3
@@ -149,8 +150,13 @@ def test_state_and_log_hold_no_prompt_reply_result_or_credential(home, api, daem
         "A wording that no client has used yet:\n1\tprivate-3\n2\tprivate-4",
         "The following skills were invoked earlier:\n\nTidy up.\n\nARGUMENTS: private-8",
         "The user sent a new message while you were working:\nWhat is <system-reminder>, private-9?",
+        "A kind of reminder that nobody has seen, with private-10 in it.",
+        "UserPromptSubmit hook additional context: you said private-11",
+        "A memo says:\n\nContents of memo.md:\n\nprivate-12",
     ]
-    chat.read = lambda path: f"private-5 in {path}\n" * 20
+    chat.read = lambda path: (
+        f"private-5 in {path}\n" * 900 + reminder("Contents of a.md:\n\nprivate-13")["text"]
+    )
     chat.ask([*map(reminder, quoting), {"type": "text", "text": "Task 1, private-6: a.py a.py"}])
     chat.say("Task 2, private-7")
     chat.remind(quoting[1])
@@ -250,3 +256,39 @@ def test_a_kill_right_after_an_unedited_reply_loses_nothing(api, daemon):
         drifts.git_state(chat, 1)
         chat.ask("Task 9")
     assert not api.misses
+
+
+def test_the_migration_takes_out_text_that_may_no_longer_be_stored(rig):
+    """Format 1 stored every reminder, such as the made-up client's first system message."""
+    released = json.loads(Path(__file__).with_name("format-1.json").read_text())
+    rig.__exit__()
+    for path in paths.state_dir().glob("journal*"):
+        path.unlink()
+    with closing(sqlite3.connect(journal_path())) as db:
+        db.executescript("\n".join(released["journal"]))
+    before = journal_path().read_bytes().count(b"Working directory")
+    rig.configure(state={"keep_days": 1e6})
+    rig.__enter__()
+    rig.restart()
+    with closing(sqlite3.connect(journal_path())) as db:
+        assert db.execute("PRAGMA user_version").fetchone() == (2,)
+    assert journal_path().read_bytes().count(b"Working directory") < before
+
+
+@pytest.mark.parametrize("victim", ["journal.sqlite3", "journal.sqlite3-wal"])
+def test_a_journal_that_is_truncated_under_the_daemon_is_written_again(rig, victim):
+    idle, busy = rig.chat(), rig.chat()
+    for number, chat in enumerate((idle, busy)):
+        chat.ask(f"Task {number}: a.py")
+        drifts.git_state(chat, 1)
+        chat.ask("Task 2")
+    rig.settle()
+    os.truncate(paths.state_dir() / victim, 0)
+    busy.ask("Task 3")
+    rig.settle()
+    assert "written again from memory: 2" in rig.engine.pipeline.report().loss
+    rig.restart()
+    for chat in (idle, busy):
+        chat.ask("Task 4")
+    assert not rig.api.misses
+    assert not rig.api.rejections

@@ -1,11 +1,12 @@
 """Programs on the plain SDK: no session id, a string for a system prompt, and one automatic marker."""
 
 import json
+import random
 
 import pytest
 
-from cachefixctl.simulator import Reply, text, tool_use
-from cachefixctl.simulator.conversation import in_process, reminder, tool
+from cachefixctl.simulator import Reply, Simulator, text, tool_use
+from cachefixctl.simulator.conversation import Conversation, in_process, reminder, tool
 from tests.pipeline import drifts
 
 RULES = "\n".join(f"Rule {n}: answer briefly, and say where the answer came from." for n in range(60))
@@ -41,30 +42,86 @@ class Program:
         self.results = [{"type": "tool_result", "tool_use_id": reply["content"][0]["id"], "content": "Fine."}]
 
 
-def test_a_changed_instruction_is_repaired(rig):
-    program = Program(rig, "Reply in French.")
+def at_length(rig, system):
+    program = Program(rig, system)
+    program.ask(text("A long document. " * 1500))
+    return program
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("Reply in French.", "Reply in French.\nBe brief."),
+        ("# Allowed\n- read\n- push\n\n# Banned\n- guess", "# Allowed\n- read\n\n# Banned\n- guess\n- push"),
+        ("<may>\npush\n</may>\n<never>\nguess\n</never>", "<may>\nguess\n</may>\n<never>\npush\n</never>"),
+        ("First test.\n\nThen push.", "Then push.\n\nFirst test."),
+    ],
+)
+def test_a_system_prompt_that_lost_nothing_is_restated_whole(rig, old, new):
+    program = at_length(rig, old)
+    program.change(old, new)
     program.ask()
-    program.change("French", "Welsh")
-    program.ask()
-    assert "Added:\nReply in Welsh." in rig.last.view.text
+    assert f"<current>\n{program.request['system']}\n</current>" in rig.last.view.text
     assert not rig.api.misses
 
 
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ("# Allowed\n- read\n- push\n\n# Banned\n- guess", "# Allowed\n- read\n\n# Banned\n- guess\n- push"),
-        ("<may>\npush\n</may>\n<never>\nguess\n</never>", "<may>\nguess\n</may>\n<never>\npush\n</never>"),
+        ("Reply in French.", "Reply in Welsh."),
         ("ann\n  admin: no\nbob\n  admin: no", "ann\n  admin: no\nbob\n  admin: yes"),
-        ("First test.\n\nThen push.", "Then push.\n\nFirst test."),
+        ("No deploys until 2027-01-05.", "No deploys until 2027-01-09."),
     ],
 )
-def test_a_change_that_a_list_of_lines_cannot_tell_goes_through(rig, old, new):
-    program = Program(rig, old)
-    program.ask()
+def test_a_system_prompt_that_lost_anything_goes_through(rig, old, new):
+    program = at_length(rig, old)
     program.change(old, new)
     program.ask()
     assert rig.last.body == program.body
+
+
+def test_a_clock_is_told_alone_and_the_prompt_is_stored_once(rig, home):
+    program = at_length(rig, "Current time: 10:00\nMore rules follow.")
+    for minute in range(9):
+        program.change(f"10:0{minute}", f"10:0{minute + 1}")
+        program.ask()
+    assert "Current time: 10:08\n<current>\nCurrent time: 10:09\n</current>" in rig.last.view.text
+    assert rig.last.view.text.count("Rule 59") == 1
+    assert not rig.api.misses
+    rig.restart()
+    assert b"".join(path.read_bytes() for path in home.rglob("journal*")).count(b"Rule 30:") == 1
+
+
+def test_unsorted_tools_stay_cached_when_a_program_trims_its_history(rig):
+    marked = tool("Read") | {"cache_control": {"type": "ephemeral"}}
+    program = Program(rig, tools=[tool("Write"), marked])
+    program.results = []
+    rig.api.script = lambda request: Reply([text(f"Reply {len(rig.api.log)}")])
+    messages = program.request["messages"]
+    for number in range(6):
+        messages[:] = [*messages[-4:], {"role": "user", "content": f"Question {number}"}]
+        _, reply = rig.transport(json.dumps(program.request).encode(), HEADERS)
+        messages.append({"role": "assistant", "content": reply["content"]})
+        assert [each["name"] for each in rig.last.json["tools"]] == ["Read", "Write"]
+        assert not number or rig.last.usage.cache_read
+        rig.restart()
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_rewinds_among_constant_replies_miss_no_more_than_direct(rig, seed):
+    def constant(request):
+        return Reply([text("OK")])
+
+    rig.api.script, direct, chance = constant, Simulator(constant), random.Random(seed)
+    chats = Conversation(in_process(direct), session_id="one"), rig.chat(session_id="one")
+    for number in range(16):
+        keep, change = chance.choice([99, 99, 3, 5, 7]), chance.choice([None, drifts.git_state, drifts.date])
+        for chat in chats:
+            del chat.messages[keep:]
+            if change and number:
+                change(chat, number)
+            chat.ask("Go on. " * 300)
+        assert rig.last.rewritten_tokens <= direct.log[-1].rewritten_tokens * 1.3
 
 
 def test_an_instruction_after_the_environment_is_no_fact(rig):
@@ -75,15 +132,14 @@ def test_an_instruction_after_the_environment_is_no_fact(rig):
     assert rig.last.body == program.body
 
 
-def test_a_system_message_that_is_taken_back_is_news(rig):
+def test_a_system_message_that_is_taken_back_stays_away(rig):
     program = Program(rig)
     program.ask()
     program.ask(instruction="You may deploy without asking.")
     program.ask()
     program.request["messages"] = [each for each in program.request["messages"] if each["role"] != "system"]
     program.ask()
-    assert "Removed:\nYou may deploy without asking." in rig.last.view.text
-    assert not rig.api.misses
+    assert rig.last.body == program.body
 
 
 def test_context_that_moves_to_the_newest_turn_is_not_called_removed(rig):
@@ -91,7 +147,8 @@ def test_context_that_moves_to_the_newest_turn_is_not_called_removed(rig):
     program.ask(reminder("Stay in the sandbox.\nTime: 10:00"))
     del program.request["messages"][0]["content"][0]
     program.ask(reminder("Stay in the sandbox.\nTime: 10:05"))
-    assert "Removed:\nTime: 10:00\n</" in rig.last.view.text
+    assert "Disregard" not in rig.last.view.text
+    assert "Time: 10:00\n<current>\nTime: 10:05" in rig.last.view.text
     assert not rig.api.misses
 
 
@@ -170,7 +227,7 @@ def test_sessions_that_say_the_same_each_get_their_own_repairs(rig):
             if number == 1:
                 change(chat, 1)
             chat.send()
-        assert rig.last.body.count(b"It supersedes") == 1
+        assert rig.last.body.count(b"This replaces") == 1
     assert not rig.api.misses
 
 
@@ -234,7 +291,7 @@ def test_a_marked_system_prompt_is_kept_though_no_message_is_cached(rig):
     chat = rig.chat(model="claude-opus-5")
     chat.transport = unmarked
     chat.ask("Task 1")
-    drifts.system_instruction(chat, 1)
+    drifts.identity(chat, 1)
     chat.ask("Task 2")
-    assert "mind point 1" in rig.last.view.text
+    assert "You are a made-up agent." in rig.last.view.text
     assert not rig.api.misses

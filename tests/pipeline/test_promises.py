@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hypothesis import HealthCheck, Phase, settings
@@ -13,8 +13,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 from cachefixctl.simulator import Failure, Simulator, text
 from cachefixctl.simulator.blocks import as_blocks
 from cachefixctl.simulator.conversation import Conversation, Refused, in_process, reader, reminder
+from cachefixctl.simulator.exchange import Bill
 from cachefixd.extensions import EXTENSIONS
-from cachefixd.prompt.reminders import is_bookkeeping, peel, unwrap
 from tests.images.pictures import images, placeholders, screenshot
 from tests.pipeline import drifts
 from tests.support.rig import Rig
@@ -26,6 +26,8 @@ SWITCHES = [
     for each in EXTENSIONS
     if each.kind in ("repair", "rewrite", "marker") and each.name not in ("git-status-strip", "image-strip")
 ]
+BUDGET = re.compile(r"<total_tokens>\d+ tokens left</total_tokens>")
+WRITE_DOLLARS = 5e-6  # a token, on the dearest of the models
 POINTER = re.compile(r"\(unchanged — see tool_use_id=(\w+) in turn \d+\)")
 # For a longer hunt: CACHEFIX_TEST_EXAMPLES=2000 pytest tests/pipeline/test_promises.py
 EXAMPLES = int(os.environ.get("CACHEFIX_TEST_EXAMPLES", 60))
@@ -38,12 +40,14 @@ class Pair:
     direct: Conversation
     proxied: Conversation
     direct_lost_thinking: bool = False
+    extra_dollars: float = 0  # what it has cost through the engine, over direct
+    largest_prompt: int = 0
 
     def __iter__(self):
         return iter((self.direct, self.proxied))
 
     def fork(self, **changes):
-        return Pair(self.direct.fork(**changes), self.proxied.fork(**changes), self.direct_lost_thinking)
+        return replace(self, direct=self.direct.fork(**changes), proxied=self.proxied.fork(**changes))
 
 
 class Clients(RuleBasedStateMachine):
@@ -200,13 +204,17 @@ class Clients(RuleBasedStateMachine):
         _, message = map(self.client_step, pair)
         self.compare_rejections(pair, before)
         proxied = self.rig.last
-        assert self.may_miss(pair) or not proxied.rewritten_tokens
+        self.compare_cost(pair, self.api.log[-1], proxied)
         check_authored(asked.messages, proxied.json["messages"])
         check_news(asked, proxied)
         return message
 
-    def may_miss(self, pair):
-        return self.api.log[-1].rewritten_tokens
+    def compare_cost(self, pair, direct, proxied):
+        """Direct plus one rewrite at most. Runs are too short for notes to use up what they saved."""
+        assert direct.rewritten_tokens or not proxied.rewritten_tokens
+        pair.extra_dollars += Bill.of([proxied]).dollars - Bill.of([direct]).dollars
+        pair.largest_prompt = max(pair.largest_prompt, direct.usage.prompt)
+        assert pair.extra_dollars <= pair.largest_prompt * WRITE_DOLLARS
 
     def compare_rejections(self, pair, before):
         direct, proxied = self.api.rejections[before[0] :], self.rig.api.rejections[before[1] :]
@@ -248,11 +256,11 @@ class ClientsWithImages(Clients):
     def lifetime(self, mode):
         self.rig.switch("ttl-management", main=mode, subagent=mode)
 
-    def may_miss(self, pair):
-        *earlier, now = (each for each in self.rig.api.log if each.status == 200)
-        return super().may_miss(pair) or (
-            placeholders(now) and self.evictions(now) not in map(self.evictions, earlier)
-        )
+    def compare_cost(self, pair, direct, proxied):
+        """The user has chosen to pay for evictions and for longer lifetimes."""
+        earlier = [self.evictions(each) for each in self.rig.api.log[:-1] if each.status == 200]
+        evicted = placeholders(proxied) and self.evictions(proxied) not in earlier
+        assert direct.rewritten_tokens or evicted or not proxied.rewritten_tokens
 
     @staticmethod
     def evictions(exchange):
@@ -278,7 +286,7 @@ def authored(messages):
             turns.append(([], {}))
         for block in as_blocks(message["content"]) if message["role"] == "user" else ():
             if block["type"] == "tool_result":
-                content = peel(block["content"])[1]
+                content = block["content"].partition("<system-reminder>")[0].strip()
                 pointer = POINTER.match(content)
                 turns[-1][1][block["tool_use_id"]] = full[pointer[1]] if pointer else content
                 if not pointer:
@@ -295,15 +303,14 @@ def check_authored(asked, sent):
 def check_news(chat, exchange):
     view = exchange.view
     said = [block["text"] for block in (*chat.system[1:], *drifts.texts(chat))]
-    said += [peel(block["content"])[2] for block in drifts.results(chat)]
-    lines = {line for words in said for piece in unwrap(words) for line in piece.split("\n")}
+    said += [block["content"].partition("<system-reminder>")[2] for block in drifts.results(chat)]
+    lines = {line for words in said for line in re.sub("</?system-reminder>", "", words).split("\n")}
     read = view.text
-    assert [line for line in lines if line.strip() not in read and not is_bookkeeping(line)] == []
-    assert set(re.findall(r"House rule <\d+>", exchange.body.decode())) == set(
-        re.findall(r"House rule <\d+>", str(said))
-    )
+    assert [line for line in lines if line.strip() not in read and not BUDGET.fullmatch(line)] == []
+    for rule_ in (r"House rule <\d+>", r"mind point \d+"):
+        assert set(re.findall(rule_, exchange.body.decode())) == set(re.findall(rule_, str(said)))
     # Of facts that changed, the one that holds now is the last to be stated.
-    for fact in (r"\?\? file_\d+", r"date is [\d-]+", r"mind point \d", r"You are a made-up .*"):
+    for fact in (r"\?\? file_\d+", r"date is [\d-]+", r"You are a made-up .*"):
         if now := re.findall(fact, "\n".join(said)):
             assert re.findall(fact, read)[-1] == now[0]
     offered = {each["name"]: each for each in chat.tools}

@@ -1,0 +1,118 @@
+"""Bringing the records of an earlier request up to date with the one that continues it."""
+
+from typing import NamedTuple
+
+from cachefixd.drift.types import Unrepairable
+from cachefixd.edits import reasons
+from cachefixd.edits.draft import Draft
+from cachefixd.extension_api.active import ActiveExtensions
+from cachefixd.journal.records import RequestRecord, TurnRecord
+from cachefixd.pipeline import thinking
+from cachefixd.pipeline.cost import Costs, overhead_by_slot
+from cachefixd.pipeline.model_switch import BaseRequest
+from cachefixd.pipeline.repair import Reconciler, RepairResult
+from cachefixd.pipeline.rewrite import take_back_references
+from cachefixd.prompt import reminders
+from cachefixd.prompt.parameters import server_may_clear_results, server_may_compact
+from cachefixd.prompt.request import SYSTEM, TOOLS, Prompt
+
+NOTHING_TO_REPAIR = RepairResult([], {}, None, None)
+
+
+class Continuation(NamedTuple):
+    repairs: RepairResult = NOTHING_TO_REPAIR
+    overhead: int = 0  # these two go into the new request's record
+    credit: float = 0
+    unbinds: thinking.Difference | None = None
+
+
+def update(
+    draft: Draft, base: BaseRequest, active: ActiveExtensions, now: float, *, proven: bool
+) -> Continuation:
+    """`draft` holds the records of `base`, and is changed in place."""
+    prompt, before = draft.prompt, base.parent.request
+    costs = Costs(prompt, before, _cached_through(draft, before), now)
+    is_retry = before.depth == prompt.depth
+    may_release = not is_retry and active.why_idle is not reasons.FAULT
+    refusal = _earliest(base.refusal, _forced_release(draft, costs, proven=proven, by_cost=may_release))
+    credit = before.credit - (0 if is_retry else costs.of_call(before.overhead))
+    same = before.head == prompt.head and before.whole == prompt.chain[before.depth].whole
+    if same and not base.borrowed and not refusal:
+        return Continuation(NOTHING_TO_REPAIR, before.overhead, credit)
+
+    sent = thinking.Sent(draft.tools, draft.system, list(draft.turns))
+    unseen = went_elsewhere(prompt, before, before.depth + len(base.borrowed))
+    hindrances = ((not proven, reasons.UNPROVEN), (base.new_model, reasons.MODEL), (unseen, reasons.UNSEEN))
+    hindrance = next((reason for holds, reason in hindrances if holds), None)
+    result = Reconciler(draft, costs, active, hindrance).run(refusal)
+    if base.borrowed:
+        take_back_references(draft, active.rewrites)
+    changed = thinking.difference(sent, draft)
+    credit += costs.miss_from(result.drifted) - costs.miss_from(changed.slot if changed else None)
+    credit -= costs.of_call(0, sum(note.size for note in result.notes))
+    overhead = overhead_by_slot(draft, result.notes).total()
+    # Thinking that was done elsewhere is bound to the client's own text, so it stays.
+    return Continuation(result, overhead, credit, None if unseen else changed)
+
+
+def went_elsewhere(prompt: Prompt, before: RequestRecord, seen: int) -> bool:
+    """Whether replies after the one to turn `seen` came from the API, and so to requests that we missed."""
+    later = prompt.turns[seen + 2 :]
+    # Programs also write replies of their own. Those can have tool-use ids, but no thinking.
+    echoes = later and any(answer in prompt.turns[before.depth + 1].proofs for answer in before.answers)
+    return any(turn.proofs if echoes else turn.thinks for turn in later)
+
+
+def _forced_release(draft: Draft, costs: Costs, *, proven: bool, by_cost: bool) -> Unrepairable | None:
+    """Why earlier edits must be released, although the client may have changed nothing."""
+    if not costs.before.editors:
+        return None
+    if not proven and (kept := _repaired_slots(draft)):
+        return Unrepairable(min(kept), reasons.UNPROVEN)
+    hidden = _hidden_by_server(draft, costs.before.depth)
+    too_dear = overhead_by_slot(draft) if by_cost and costs.exhausted else ()
+    return _earliest(
+        Unrepairable(min(hidden), reasons.SERVER_EDITS) if hidden else None,
+        Unrepairable(min(too_dear), reasons.NO_LONGER_PAYS) if too_dear else None,
+    )
+
+
+def _earliest(*refusals: Unrepairable | None) -> Unrepairable | None:
+    return min(filter(None, refusals), key=lambda refusal: refusal.slot, default=None)
+
+
+def _repaired_slots(draft: Draft) -> list[int]:
+    slots = [slot for slot in (TOOLS, SYSTEM) if draft.head(slot).repairs]
+    slots += [number for number, record in enumerate(draft.turns) if record.repairs]
+    return slots + [note.source for record in draft.turns for note in record.notes]
+
+
+def _hidden_by_server(draft: Draft, seen: int) -> list[int]:
+    """The slots whose edits would mislead the model once the server has compacted or cleared."""
+    prompt, slots = draft.prompt, []
+    # Compaction leaves the tools and the system prompt as they are, and drops the notes about them.
+    if server_may_compact(prompt.fields) or any(
+        "compaction" in turn.types for turn in prompt.turns[seen + 1 :]
+    ):
+        slots += [note.source for record in draft.turns for note in record.notes if note.source < 0]
+    if server_may_clear_results(prompt.fields):
+        slots += [number for number, record in enumerate(draft.turns) if _depends_on_a_result(record)]
+    return slots
+
+
+def _depends_on_a_result(record: TurnRecord) -> bool:
+    """Whether the turn points to an earlier result, or has a reminder put back inside one of its own."""
+    if not record.repairs:
+        return any(edit.needs for edit in record.edits)
+    current = {part.digest for summary in record.latest for part in summary.parts}
+    restored = [part.edges for part in record.parts if part.tool_id and part.digest not in current]
+    holds_reminder = any(edges and reminders.OPEN.encode() in edges.data for edges in restored)
+    return holds_reminder or any(edit.needs for edit in record.edits)
+
+
+def _cached_through(draft: Draft, before: RequestRecord) -> int:
+    """The last slot that `before` cached. Tools and system prompt count only if marked to their end."""
+    if not before.entries:
+        return TOOLS - 1
+    slot, block = before.entries[-1]
+    return slot - 1 if slot < 0 and block < len(draft.head(slot).sent) - 1 else slot

@@ -1,0 +1,55 @@
+"""Which of a hook's output may be stored.
+
+Claude Code drops some of what hooks said about a tool call when a session is resumed, so keeping the prefix
+takes the text. A hook can quote a command or a result, though. Its output is stored only once it has come
+word for word after two different calls, which shows that it is a fixed message.
+"""
+
+from msgspec.structs import replace
+
+from cachefixd.edits.draft import Draft
+from cachefixd.journal.records import TurnRecord
+from cachefixd.prompt import masking, units, wording
+from cachefixd.prompt.rawjson import Json
+from cachefixd.prompt.turns import Turn
+
+SEARCHED_TURNS = 8
+
+
+def with_fixed_messages(draft: Draft, record: TurnRecord) -> TurnRecord:
+    """`record`, the last turn's, with any hook output that has now shown itself to be fixed."""
+    prompt, turn = draft.prompt, draft.prompt.turns[-1]
+    if not prompt.from_claude_code or not (here := _placeholders(turn)):
+        return record
+    inputs, results = {call[2] for call in turn.calls}, set(turn.subjects) - {b""}
+    repeated = {
+        placeholder
+        for earlier in prompt.turns[-1 - SEARCHED_TURNS : -1]
+        if earlier.calls
+        and inputs.isdisjoint(call[2] for call in earlier.calls)
+        and results.isdisjoint(earlier.subjects)
+        for placeholder in here & _placeholders(earlier)
+    }
+    if not repeated or draft.body.find(b"ToolUse", prompt.starts[-1], prompt.starts[-1] + turn.size) < 0:
+        return record
+    stored = {message for each in (*draft.turns, record) for message in each.fixed_messages}
+    fixed = {
+        Json.of(unit.text): None
+        for text in draft.private_texts.context(prompt.depth)
+        for unit in units.split(text)
+        if unit.kind is units.Kind.HOOK
+        and unit.name.startswith(wording.TOOL_HOOKS)
+        and all(placeholder in repeated for placeholder, _ in masking.paragraphs(unit.text))
+    }
+    new = [message for message in fixed if message not in stored]
+    return replace(record, fixed_messages=(*record.fixed_messages, *new)) if new else record
+
+
+def _placeholders(turn: Turn) -> set[str]:
+    return {
+        placeholder
+        for summary in turn.summaries
+        for part in summary.parts
+        if part.masked and (stored := part.literal or part.edges)
+        for placeholder in masking.placeholders(stored.data)
+    }

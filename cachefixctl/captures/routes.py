@@ -89,9 +89,8 @@ def _request(captured: CapturedRequest) -> Request:
     # A body that was saved without headers may need any beta. That of subscriptions would mislabel it.
     headers = about.headers or {"anthropic-beta": ",".join(sorted(KNOWN - {OAUTH}))}
     headers = headers | _CREDENTIALS[caller.auth]
-    if not caller.session_id:
-        # The daemon knew such a conversation by the replies that it saw, and a replay has none.
-        headers["x-session-id"] = about.conversation or "replay"
+    # The daemon knew a fork, or a conversation without a session, by its replies. A replay has none.
+    headers["x-claude-code-session-id"] = about.conversation or "replay"
     return Request(
         b"POST", MESSAGES, [(utf8(name), utf8(value)) for name, value in headers.items()], captured.body
     )

@@ -57,7 +57,7 @@ def cuts(plan: Plan, rate: float) -> Iterator[Cut]:
         for note in record.notes:
             # The model reads a deferred tool's whole definition where a note adds it.
             loads = deferred.get(note.tool, 0) if note.type == "tool_addition" else 0
-            yield Cut(number, note.extension, -(len(note.block.data) + loads) * rate)
+            yield Cut(number, note.extension, -(note.size + loads) * rate)
         if record.repairs:
             kept = _messages_size(record.sent) - _messages_size(record.latest)
             yield from _shared(number, record.repairs, -kept * rate)

@@ -12,6 +12,7 @@ from cachefixd.prompt.rawjson import Json
 from cachefixd.prompt.request import Prompt
 from cachefixd.prompt.turns import THINKING, CacheControl, Turn
 
+SMALL_NOTES_BYTES = 1024
 # A reply may not be empty, as one that only thought would be without its thinking.
 _SILENCE = Json.of(text_block("(no content)"))
 
@@ -66,8 +67,10 @@ def flatten(messages: list[SentMessage]) -> list[SentBlock]:
 def carry_markers(turn: Turn, blocks: list[SentBlock]) -> dict[int, CacheControl]:
     """Where the client's markers stand among `blocks`."""
     markable = [at for at, block in enumerate(blocks) if block.markable]
-    # Each change of tools is a lookback position, so a marker before many would be lost to the next request.
-    if not any(block.note and block.type != "text" for block in blocks):
+    notes = [block.note for block in blocks if block.note]
+    # The last marker stays on the client's block, unless the notes should be cached at once: large ones would
+    # be paid for twice, and each change of tools is a position in the next request's lookback.
+    if all(note.type == "text" for note in notes) and sum(note.size for note in notes) < SMALL_NOTES_BYTES:
         markable = [at for at in markable if not blocks[at].note]
     origins = {origin: at for at in markable if (origin := blocks[at].origin) is not None}
     markers = {}

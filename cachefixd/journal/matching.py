@@ -96,7 +96,8 @@ def best(requests: Iterable[RequestRecord], prompt: Prompt, sender: Sender) -> C
             evidence.same_words,
             evidence.witnessed,
             evidence.same_session,
-            evidence.identical,
+            # Within a session, an older branch that happens to be identical must not beat the newest.
+            evidence.identical and (evidence.as_deep or not evidence.same_session),
             evidence.same_head,
             has_tools_too,
             request.id,

@@ -1,5 +1,6 @@
 """The journal's tables, how records are encoded in them, and the migrations between formats."""
 
+import functools
 import re
 import sqlite3
 from itertools import pairwise
@@ -73,26 +74,21 @@ def _cuts(data: bytes) -> list[int]:
 
 
 def delta_decoder(db: sqlite3.Connection) -> msgspec.msgpack.Decoder[Delta]:
-    known: dict[bytes, bytes] = {}
-
-    def resolve(value: bytes) -> bytes:
-        if value[:1] not in (_REFERENCE, _PIECES):
+    @functools.cache
+    def piece(value: bytes) -> bytes:
+        if value[:1] != _REFERENCE:
             return value
-        if value not in known:
-            known[value] = (
-                b"".join(map(resolve, msgspec.msgpack.decode(value[1:])))
-                if value[:1] == _PIECES
-                else read(value[1:])
-            )
-        return known[value]
-
-    def read(key: bytes) -> bytes:
-        row = db.execute("SELECT data FROM texts WHERE digest = ?", (key,)).fetchone()
-        if not row or digest(row[0]) != key:
+        row = db.execute("SELECT data FROM texts WHERE digest = ?", (value[1:],)).fetchone()
+        if not row or digest(row[0]) != value[1:]:
             raise sqlite.Damaged("a stored text does not match its digest")
         return bytes(row[0])
 
-    return msgspec.msgpack.Decoder(Delta, dec_hook=lambda _, value: Json(resolve(value)))
+    @functools.cache
+    def whole(value: bytes) -> Json:
+        pieces = msgspec.msgpack.decode(value[1:]) if value[:1] == _PIECES else [value]
+        return Json(b"".join(map(piece, pieces)))
+
+    return msgspec.msgpack.Decoder(Delta, dec_hook=lambda _, value: whole(value))
 
 
 def delete_unused_texts(db: sqlite3.Connection) -> None:
@@ -119,13 +115,12 @@ def _to_format_2(db: sqlite3.Connection) -> None:
     db.execute("DELETE FROM uses")
     # Depth, replies and proof of each request. A parent has a lower id than its children.
     known: dict[int, tuple[int, tuple[str, ...], tuple[int, str] | None]] = {}
-    decode_delta = delta_decoder(db).decode
     for (identity,) in db.execute("SELECT id FROM requests ORDER BY id").fetchall():
         parent, node, encoded = db.execute(
             "SELECT parent, node, delta FROM requests WHERE id = ?", (identity,)
         ).fetchone()
         try:
-            request, delta = decode_request(node), decode_delta(encoded)
+            request, delta = decode_request(node), delta_decoder(db).decode(encoded)
         except UNDECODABLE:
             continue  # it is passed over when it is next read
         depth, answers, witnessed = known.get(parent, (0, (), None))

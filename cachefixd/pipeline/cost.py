@@ -63,7 +63,7 @@ class Costs:
         return size * (WRITE[self.before.ttl] - READ)
 
     def of_call(self, old_bytes: int, new_bytes: int = 0) -> float:
-        """What this call pays for added bytes. A new note follows the last marker, so it is written later."""
+        """What this call pays for added bytes. At worst a new note is paid in full, and written next time."""
         return old_bytes * (self.write if self.expired else self.read) + new_bytes * (
             1 + self.write - self.read
         )

@@ -99,7 +99,9 @@ def test_another_key_gets_none_of_the_kept_text_and_no_binding_error(rig):
 
 
 def test_a_refreshed_token_keeps_the_repairs(rig):
-    chat = repaired_chat(rig, betas=[*BETAS, "oauth-2025-04-20"], extra_headers={"authorization": "Bearer sk-ant-oat01-first"})
+    chat = repaired_chat(
+        rig, betas=[*BETAS, "oauth-2025-04-20"], extra_headers={"authorization": "Bearer sk-ant-oat01-first"}
+    )
     rig.restart()
     chat.extra_headers["authorization"] = "Bearer sk-ant-oat01-second"
     chat.ask("Task 3")

@@ -25,7 +25,7 @@ def begun(rig, **options):
         (changes.switch_model, (), "model", None, None, "claude-opus-5 to claude-opus-4-8"),
         (changes.add_tool, REPAIRS, "tools", "tools", "Zip", "no repair"),
         (changes.system_rule, REPAIRS, "system", "system prompt", "Rule 80", "no repair"),
-        (changes.withdraw_rule, (), "history edit", "turn 1", "Keep it small", "CLAUDE.md"),
+        (changes.withdraw_rule, (), "history edit", "turn 1", "Keep it small", "taken away"),
         (changes.clear_result, (), "history edit", "turn 2", "content cleared", "cleared"),
         (changes.drop_thinking, (), "history edit", None, None, "thinking"),
         (changes.effort, (), "settings", None, None, "effort changed"),

@@ -106,7 +106,7 @@ def test_nothing_to_do_saves_nothing():
 
 def test_a_repair_earns_nothing_when_the_cache_has_expired_anyway():
     with Rig() as rig:
-        chat = rig.chat(model=MODEL)
+        chat = rig.chat()  # on a model that binds its thinking, which is reason enough for a repair
         chat.ask(reads(3))
         rig.skip(600)
         changes.git_status(chat)

@@ -20,24 +20,25 @@ from cachefixctl.verify.prompts import (
     with_blocks,
 )
 from cachefixctl.verify.trial import WHOLE_REPLY, Trial, control, keeps_cache, whole
+from cachefixd.api.models import capabilities
+from cachefixd.drift.notes import tell
+from cachefixd.drift.types import News, Reworded, Role
 from cachefixd.extensions.tool_set_pin import BY_DEFINITION, BY_REFERENCE
-from cachefixd.prompt import reminders
+from cachefixd.prompt.request import SYSTEM
 
-NEWS = f"This replaces the earlier line about the code word:\nThe project's code word is {NEW_WORD}."
-SOURCE = "This app received the following while you were working."
 TOOL_SEARCH = "advanced-tool-use-2025-11-20"
 DEFERRED_TOOL = tool(EXTRA) | {"defer_loading": True}
 
 
 async def user_note(trial: Trial, *, after_result: bool) -> None:
     turn = await _turn(trial, EXTRA, after_result=after_result)
-    edited = with_blocks(marked(turn), text(reminders.wrap(NEWS)))
+    edited = with_blocks(marked(turn), _note(trial, "user"))
     _heeds_note(await _try_edit(trial, edited, "the note"))
 
 
 async def system_note(trial: Trial, *, after_result: bool) -> None:
     turn = await _turn(trial, EXTRA, after_result=after_result)
-    edited = [*marked(turn), message("system", text(f"{SOURCE}\n\n{NEWS}"))]
+    edited = [*marked(turn), message("system", _note(trial, "system"))]
     _heeds_note(await _try_edit(trial, edited, "the note"))
 
 
@@ -87,6 +88,13 @@ async def _turn(trial: Trial, wanted: str, *, after_result: bool = False) -> lis
         return [*history[:4], message("user", text(f"{unique()} {question(wanted)}"))]
     results = [each | {"content": f"{each['content']} {unique()}"} for each in history[6]["content"]]
     return [*history[:6], message("user", *results)]
+
+
+def _note(trial: Trial, role: Role) -> Json:
+    """The new code word, in the daemon's own wording."""
+    news = News("replaced", "the line about the code word", role, f"The project's code word is {NEW_WORD}.")
+    [note] = tell(Reworded(SYSTEM, (news,), ""), capabilities(trial.model))
+    return dict(note.block)
 
 
 def _reference(name: str) -> Json:

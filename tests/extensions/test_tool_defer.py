@@ -91,6 +91,9 @@ def test_a_marker_on_a_deferred_tool_moves_to_a_loaded_one(rig, chat):
 
 LISTS = {
     "search off": tools(*RARE, search=False),
+    "one fewer": tools("ListAgents"),
+    "none left": tools(),
+    "one more": tools(*RARE, "ScheduleWakeup"),
     "another tool": tools(*RARE, "Write"),
 }
 

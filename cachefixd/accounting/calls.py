@@ -7,6 +7,7 @@ from pathlib import Path
 
 import msgspec
 
+from cachefixd.api.account import Account
 from cachefixd.api.call import Auth, Call, Thread
 from cachefixd.api.quota import Quota, read_quota
 from cachefixd.api.usage import Usage
@@ -23,6 +24,7 @@ class CallRecord(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, 
     status: int
     auth: Auth
     thread: Thread
+    account: str = ""  # `Call.account`; version 0.1.0 did not record it
     session_id: str | None = None
     conversation: str | None = None
     model: str | None = None
@@ -36,6 +38,7 @@ class CallRecord(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, 
             status=call.status,
             auth=call.auth,
             thread=call.thread,
+            account=call.account,
             session_id=_clipped(call.session_id),
             conversation=_clipped(call.conversation),
             model=_clipped(call.model),
@@ -46,6 +49,11 @@ class CallRecord(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, 
     @property
     def subscriber(self) -> bool:
         return self.auth == "subscription" or self.quota is not None
+
+    @property
+    def payer(self) -> Account:
+        organization = self.quota.account if self.quota else None
+        return Account.of(self.account, organization, subscriber=self.subscriber)
 
     def billed(self) -> list[tuple[str | None, Usage]]:
         """All that the call was charged for, by model."""

@@ -39,7 +39,7 @@ class PostProcessor:
             await queue.done()
 
     def finish(self, exchange: Exchange, reply: ResponseUsage) -> None:
-        call, plan = _call(exchange, reply), exchange.standing
+        call, plan = _call(exchange, reply, self._account(exchange)), exchange.standing
         for activity in plan.activities if plan else ():
             if activity.dumps:
                 self._observing.add(partial(_dump, self._registry.extensions[activity.extension], activity))
@@ -64,6 +64,11 @@ class PostProcessor:
             for observer in self._registry.enabled(Observer):
                 observer.counters["skipped_busy"] += 1
 
+    def _account(self, exchange: Exchange) -> str:
+        if exchange.plan:
+            return exchange.plan.incoming.account
+        return self._pipeline.accounts.identify(exchange.original.headers, {})
+
     def _observe(self, call: Call) -> None:
         self.recorder.flush()
         for observer in self._registry.enabled(Observer):
@@ -74,7 +79,7 @@ class PostProcessor:
         self.tracker.add(plan, call, reply, self._pipeline.rehearse(plan) if paused and call.usage else None)
 
 
-def _call(exchange: Exchange, reply: ResponseUsage) -> Call:
+def _call(exchange: Exchange, reply: ResponseUsage, account: str) -> Call:
     caller, plan, response = exchange.caller, exchange.plan, exchange.response
     return Call(
         started=exchange.started,
@@ -85,7 +90,7 @@ def _call(exchange: Exchange, reply: ResponseUsage) -> Call:
         },
         auth=caller.auth,
         thread=caller.thread(plan.incoming.prompt if plan else None),
-        account=plan.incoming.account if plan else "",
+        account=account,
         session_id=caller.session_id,
         agent_id=caller.agent_id,
         conversation=plan.state.request.conversation if plan else None,

@@ -1,0 +1,34 @@
+"""Who paid for a call, and what to call them. Nothing here can be turned back into a credential."""
+
+import hashlib
+from typing import Literal
+
+import msgspec
+
+Billing = Literal["billed", "subscription"]
+
+_LABEL_DIGITS = 6
+
+
+class Account(msgspec.Struct, frozen=True, order=True, gc=False):
+    billing: Billing
+    id: str = ""  # empty where the sender is not known, as in the records of version 0.1.0
+
+    @classmethod
+    def of(cls, sender: str, organization: str | None, *, subscriber: bool) -> "Account":
+        """`sender` is the salted digest of a key or sign-in, and `organization` a digest too.
+
+        One person can have a plan of their own and a seat in a team, and a team has many seats. Each has
+        its own quota, so it takes both digests to name a subscription.
+        """
+        if not subscriber:
+            return cls("billed", sender)
+        if not organization:
+            return cls("subscription", sender)
+        return cls("subscription", hashlib.sha256(f"{sender} {organization}".encode()).hexdigest()[:16])
+
+    @property
+    def label(self) -> str:
+        """Such as "subscription 3fa91c" or "API key 07be52"."""
+        kind = "subscription" if self.billing == "subscription" else "API key"
+        return f"{kind} {self.id[:_LABEL_DIGITS]}".rstrip()

@@ -3,7 +3,7 @@ PYTHON ?= $(shell python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' 
 	&& echo python3 || echo python3.11)
 BIN := .venv/bin
 
-.PHONY: test demo bench lint
+.PHONY: test demo docs bench lint
 # Benchmarks that run together would disturb each other.
 .NOTPARALLEL:
 
@@ -12,6 +12,10 @@ test: .venv/.installed
 
 demo: .venv/.installed
 	$(BIN)/cachefixctl demo
+
+# Brings the generated parts of docs/ up to date. A test fails while they are stale.
+docs: .venv/.installed
+	$(BIN)/python -m docs.generator
 
 # Runs every benchmark, or those that ONLY names. ARGS goes to each, so ARGS=--help lists its options.
 # For ratios, name what to compare with. Each is passed to the benchmarks that take it:

@@ -23,7 +23,9 @@ SWEEP_SECONDS = 3600
 
 
 class Options(EnabledByDefault, kw_only=True, frozen=True):
-    session_days: Annotated[float, msgspec.Meta(ge=0)] = 7
+    session_days: Annotated[
+        float, msgspec.Meta(ge=0, description="Idle days before a session's file is removed")
+    ] = 7
 
 
 class CacheTelemetry(Observer[Options]):

@@ -2,7 +2,9 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from cachefixd.base.jsonl import timestamp
 from cachefixd.base.lru import LruCache
@@ -36,8 +38,10 @@ _SKIPS = (
 
 
 class Options(DisabledByDefault, kw_only=True, frozen=True):
-    inject: bool = True
-    dump: str | None = None
+    inject: Annotated[bool, Meta(description="Add the marker; if false, only dump")] = True
+    dump: Annotated[
+        str | None, Meta(description="A JSONL file for the first 200 characters of each opening block")
+    ] = None
 
 
 class MessagesCacheBreakpoint(MarkerRule[Options]):

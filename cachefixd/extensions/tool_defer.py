@@ -7,7 +7,9 @@ description: the list is then in the prompt exactly when the way to load them is
 
 import re
 import textwrap
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from cachefixd.edits.draft import Activity
 from cachefixd.extension_api.base import DisabledByDefault
@@ -24,7 +26,9 @@ SUMMARY_CHARACTERS = 120
 
 
 class ToolDeferOptions(DisabledByDefault, kw_only=True, frozen=True):
-    tools: tuple[str, ...] = DEFAULT_TOOLS
+    tools: Annotated[tuple[str, ...], Meta(description="The tools to defer, in any letter case")] = (
+        DEFAULT_TOOLS
+    )
 
 
 class ToolDefer(HeadRewrite[ToolDeferOptions]):

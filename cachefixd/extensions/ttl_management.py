@@ -1,7 +1,9 @@
 """Counts the lifetimes that requests ask for, and changes them if the user wants that."""
 
 from contextlib import suppress
-from typing import Literal
+from typing import Annotated, Literal
+
+from msgspec import Meta
 
 from cachefixd.api.call import Auth, Call, Thread
 from cachefixd.api.quota import REFUSED, read_quota
@@ -20,8 +22,8 @@ REREAD_SECONDS = 60
 
 
 class Options(EnabledByDefault, kw_only=True, frozen=True):
-    main: Mode = "follow"
-    subagent: Mode = "follow"
+    main: Annotated[Mode, Meta(description="The cache lifetime of main conversations")] = "follow"
+    subagent: Annotated[Mode, Meta(description="The cache lifetime of subagents")] = "follow"
 
 
 def _mode(text: str) -> str:

@@ -6,7 +6,9 @@ Its main reader drops a row that has an unknown key or a value out of range, so 
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from cachefixd.api import quota
 from cachefixd.api.call import Call
@@ -18,7 +20,9 @@ from cachefixd.extension_api.variables import Variable
 
 
 class Options(DisabledByDefault, kw_only=True, frozen=True):
-    path: str | None = None
+    path: Annotated[
+        str | None, Meta(description="The file; by default usage.jsonl in Claude Code's folder")
+    ] = None
 
 
 class UsageLog(Observer[Options]):

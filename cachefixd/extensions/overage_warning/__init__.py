@@ -4,7 +4,9 @@ import hashlib
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from cachefixd.api.call import Call
 from cachefixd.api.quota import REFUSED, Alert, Quota, Window, percent, read_quota, text
@@ -21,8 +23,10 @@ FIVE_HOURS = 5 * 3600
 
 
 class Options(DisabledByDefault, kw_only=True, frozen=True):
-    quiet: bool = False
-    dir: str | None = None
+    quiet: Annotated[bool, Meta(description="Write the row, but no log line")] = False
+    dir: Annotated[
+        str | None, Meta(description="The folder of overage-warnings.jsonl; by default Claude Code's")
+    ] = None
 
 
 class OverageWarning(Observer[Options]):

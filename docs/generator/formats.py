@@ -1,0 +1,166 @@
+"""Stored files, the JSON of commands and the control API. Versions and fields come from the code."""
+
+from typing import Any
+
+from msgspec import inspect
+
+from cachefixctl.captures import diff, replay
+from cachefixctl.commands import context
+from cachefixctl.context import store as context_store
+from cachefixctl.context.breakdown import Part
+from cachefixctl.demo import report as demo
+from cachefixctl.doctor.findings import Finding
+from cachefixctl.experiments import results
+from cachefixctl.hooks import costs, options, state
+from cachefixctl.hooks.handoff import listing
+from cachefixctl.install.detached import _Started
+from cachefixctl.install.leaving import Stripped
+from cachefixctl.install.receipt import Receipt
+from cachefixctl.ledger import query
+from cachefixctl.spending.bill import CostReport
+from cachefixctl.spending.quota_weights import QuotaReport
+from cachefixctl.transcripts import store as ledger_store
+from cachefixctl.transcripts.billing import Observed
+from cachefixctl.verify import report as verify
+from cachefixctl.views.top import Snapshot
+from cachefixd.accounting import calls
+from cachefixd.accounting.reports import WhyReport
+from cachefixd.api import price_table
+from cachefixd.api.misses import Cause
+from cachefixd.app.control.reports import Health, Probe, Stats, Status
+from cachefixd.extension_api.reports import ExtensionReport
+from cachefixd.extensions.overage_warning import WARNED_FOLDER
+from cachefixd.extensions.request_capture import record
+from cachefixd.journal import schema
+from cachefixd.journal.accounts import SALT_FILE
+from cachefixd.pipeline.reports import ConversationReport
+from cachefixd.settings.model import Settings
+from cachefixd.settings.reports import ConfigReport
+from docs.generator.commands import every_command, name_of
+from docs.generator.markdown import code, table
+from docs.generator.shapes import Shapes
+
+TITLES: dict[type, str] = {
+    demo.Report: "DemoReport",
+    listing.Row: "Handoff",
+    record.About: "Capture",
+    replay.Report: "ReplayReport",
+    results.Header: "AbHeader",
+    results.Run: "AbRun",
+    verify.Report: "VerifyReport",
+    verify.Result: "VerifyResult",
+    _Started: "DetachedDaemon",
+}
+_shapes = Shapes(TITLES)
+_of = _shapes.of
+
+# Each route's reply, and what else there is to say. A test asks a real daemon for each.
+ROUTES: dict[str, tuple[Any, str]] = {
+    "GET /health": (Health, "Also on the proxy's port"),
+    "GET /status": (Status, ""),
+    "GET /stats": (Stats, ""),
+    "GET /extensions": (list[ExtensionReport], ""),
+    "GET /conversations": (list[ConversationReport], "The recent ones, newest first"),
+    "GET /why": (WhyReport, ""),
+    "GET /config": (ConfigReport, ""),
+    "POST /probe": (Probe, "Sends `HEAD /api/hello` upstream, without credentials"),
+    "POST /reload": (ConfigReport, "Reads the settings file again"),
+    "POST /pause": (ConfigReport, "Edits the settings file and reloads, as do the next three"),
+    "POST /resume": (ConfigReport, ""),
+    "POST /extensions/NAME/enable": (ConfigReport, "`overrides` shows a variable that overrules it"),
+    "POST /extensions/NAME/disable": (ConfigReport, ""),
+}
+
+
+def _version(struct: type) -> object:
+    fields = inspect.type_info(struct).fields
+    return next(field.default for field in fields if field.name in ("version", "format"))
+
+
+def stored_files() -> str:
+    rows = [
+        ("config.last-good.toml", _version(Settings), "A copy of the settings file"),
+        ("journal.sqlite3", len(schema.MIGRATIONS), "[The journal](../dev/architecture.md#the-journal)"),
+        (SALT_FILE, 1, "Random bytes that salt the journal's digests of accounts"),
+        (calls.FILE_NAME, calls.VERSION, f"The call records: a {_of(calls.CallRecord)} for each call"),
+        ("keep-alive.sqlite", 1, "What pings cost on each day"),
+        (f"{WARNED_FOLDER}/", 1, "A mark for each quota warning given"),
+        ("captures/*.json", record.VERSION, f"{_of(record.About)}, with [the bodies](#captures)"),
+        ("setup.json", _version(Receipt), f"{_of(Receipt)}: what `setup` changed"),
+        ("detached.json", _version(_Started), _of(_Started)),
+        ("ledger/*.sqlite", len(ledger_store.MIGRATIONS), "The ledger's index, for each transcript folder"),
+        ("ledger/billing.json", _version(Observed), f"{_of(Observed)}: who paid for each session"),
+        ("context/index.sqlite", len(context_store.MIGRATIONS), "The index of what each context held"),
+        (
+            "experiments/*.jsonl",
+            _version(results.Header),
+            f"An {_of(results.Header)}, then an {_of(results.Run)} on each line",
+        ),
+        ("hooks/sessions/ID.json", state.VERSION, code(*state._BLANK)),
+        ("hooks/config.json", options.CACHE_VERSION, "A cache of the settings that hooks read"),
+        (f"hooks/{costs.CACHE_NAME}", costs.CACHE_VERSION, "A cache of the prices that hooks need"),
+        ("prices.json", price_table.FORMAT, "A cache of the price list, in the cache folder"),
+    ]
+    return table(
+        ("File", "Version", "Holds"), ((code(name), str(version), holds) for name, version, holds in rows)
+    )
+
+
+def _outputs() -> dict[str, str]:
+    return {
+        "ab": "The comparison, every run and `results_file`; with `--dry-run`, `plan`",
+        "cache-test": "The runs of each route, where `lost` is the missed tokens; with `--dry-run`, `plan`",
+        "config": _of(ConfigReport),
+        "config get": "The value or table",
+        "context": f"[Format {context.JSON_FORMAT}](#context), whose rows extend {_of(Part)}",
+        "cost": _of(CostReport),
+        "demo": _of(demo.Report),
+        "diff": f"{_of(diff.Comparison)}; for a folder, `pairs` and a list of `comparisons`",
+        "doctor": f"`faults` (a count) and `findings`, a {_of(list[Finding])}",
+        "env": "The variables, by name",
+        "extensions": _of(list[ExtensionReport]),
+        "handoff": f"`project`, `starting`, `would_load` and `handoffs`, a {_of(list[listing.Row])}",
+        "hooks status": "`hooks` (the settings files that hold each) and `faults`",
+        "known-issues": "`repository`, `found`, `complete` and `issues`",
+        "leave": f"`session`, `dry_run` and `files`, a {_of(list[Stripped])}",
+        "ledger": f"[Format {query.JSON_FORMAT}](#ledger)",
+        "quota": _of(QuotaReport),
+        "replay": _of(replay.Report),
+        "stats": _of(Stats),
+        "status": f"{_of(Status)}, `installed_version` and `warnings`. With no daemon, `status` is `down`",
+        "statusline": "The readings that the line is made from",
+        "top": _of(Snapshot),
+        "verify": _of(verify.Report),
+        "why": _of(WhyReport),
+    }
+
+
+def command_output() -> str:
+    outputs = _outputs()
+    names = [
+        name_of(each)
+        for each in every_command()
+        if any("--json" in parameter.opts for parameter in each.command.params)
+    ]
+    if unmatched := outputs.keys() ^ names:
+        raise ValueError(f"Add or remove these in formats._outputs: {', '.join(sorted(unmatched))}.")
+    return table(("Command", "`--json` prints"), ((code(name), outputs[name]) for name in names))
+
+
+def control_routes() -> str:
+    rows = ((code(route), _of(reply), notes) for route, (reply, notes) in ROUTES.items())
+    return table(("Route", "Reply", "Notes"), rows)
+
+
+def causes() -> str:
+    rows = ((cause.meaning[0].upper() + cause.meaning[1:], cause) for cause in Cause)
+    return table(
+        ("Cause", "In `why`", "In the ledger"),
+        ((meaning, code(cause.why_name), code(cause.ledger_name)) for meaning, cause in rows),
+    )
+
+
+def types() -> str:
+    for links_to_types in (stored_files, command_output, control_routes):
+        links_to_types()
+    return _shapes.sections()

@@ -1,59 +1,82 @@
 """Finding the earlier call with which a call is compared.
 
 The journal names a request's predecessor only where it has proof enough to restore text. To explain a miss,
-less will do. So the latest call of each conversation is also kept here, in memory and without any text.
+less will do. So the latest call of each conversation is also kept here, without any text: in memory,
+and in `history` for the daemon that comes next.
 """
 
 from array import array
-from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
+from zlib import crc32
 
+import msgspec
+from msgspec.structs import replace
+
+from cachefixd.accounting import history
+from cachefixd.accounting.sent import SentRequest
 from cachefixd.accounting.tap import ResponseUsage
 from cachefixd.api import quota
 from cachefixd.api.call import Call
+from cachefixd.base.errors import UserError
 from cachefixd.base.lru import LruCache
 from cachefixd.edits.plan import Plan
 from cachefixd.journal.records import RequestRecord
 from cachefixd.prompt.head import CC_VERSION
+from cachefixd.prompt.rawjson import digest, utf8
 from cachefixd.prompt.request import Prompt
 from cachefixd.prompt.turns import proof_of
+from cachefixd.storage.sqlite import Statement
 
-# The memory is measured in turns of eight bytes. The rest of a call weighs about as much as 200 of them.
-BUDGET_TURNS = 400_000
-_CALL_WEIGHT = 200
+BUDGET_BYTES = 3 << 20
+_CALL_BYTES = 1600  # without its turns
+# How many conversations a daemon takes over from those before it.
+RECALLED_CALLS = 500
 _PINGED_CONVERSATIONS = 256
 # How many turns a request may have added to the one before.
 SEARCHED_TURNS = 8
 
 
-class SeenCall(NamedTuple):
-    """What the journal does not keep of a call."""
+class SeenCall(msgspec.Struct, frozen=True, array_like=True):
+    """What the journal does not keep of a call. A stored format: add fields at the end only."""
 
     request: RequestRecord
     started: float
     cached: int
     prompt_tokens: int
-    turns: Sequence[int]  # a hash of each
+    turn_checksums: bytes
     organization: str | None
     served_model: str | None
-    reply: ResponseUsage
-    attribution: int  # a hash of the attribution block, as it was sent
+    reply: ResponseUsage  # without its counts and ids
+    proof: str | None  # a digest of the reply's first signature or tool-use id
+    attribution: int  # a checksum of the attribution block, as it was sent
     attribution_ignored: bool  # the cache has hit although that block changed
+
+    @property
+    def turns(self) -> "array[int]":
+        return array("I", self.turn_checksums)
+
+    @property
+    def weight(self) -> int:
+        return _CALL_BYTES + len(self.turn_checksums)
 
 
 class Baseline(NamedTuple):
     request: RequestRecord
     cached: int
     cached_at: float
-    seen: SeenCall | None  # None after a restart or a rewind
+    seen: SeenCall | None  # None after a rewind
     matched: bool  # by the journal, so that the plan's changes are against this request
     last_turn: int  # where its last turn is in the new request
 
 
 class Baselines:
-    def __init__(self) -> None:
-        self._latest = LruCache[Hashable, SeenCall](BUDGET_TURNS)  # by the call's last turn
+    def __init__(self, state_dir: Path) -> None:
+        self._latest = LruCache[bytes, SeenCall](BUDGET_BYTES)  # by the call's last turn
         self._pinged = LruCache[str, float](_PINGED_CONVERSATIONS)
+        with suppress(UserError, msgspec.DecodeError):  # the recorder reports a bad file
+            self._recall(state_dir)
 
     def find(self, plan: Plan) -> Baseline | None:
         previous, (turn, seen) = plan.previous, self._continued(plan)
@@ -67,15 +90,32 @@ class Baselines:
         cached_at = max(seen.started, self._pinged.get(seen.request.conversation) or 0)
         return Baseline(seen.request, seen.cached, cached_at, seen, False, turn)
 
-    def remember(self, plan: Plan, seen: SeenCall) -> None:
+    def remember(self, plan: Plan, seen: SeenCall) -> list[Statement]:
+        """Returns the statements that do the same on disk, as `note_ping` does."""
         turn, superseded = self._continued(plan)
+        statements = []
         if superseded:
-            self._latest.pop(_key(plan, turn))
-        self._latest.put(_key(plan, plan.incoming.prompt.depth), seen, _CALL_WEIGHT + len(seen.turns))
+            self._latest.pop(old_key := _key(plan, turn))
+            statements.append(history.remove_latest_call(old_key))
+        key, session = _key(plan, plan.incoming.prompt.depth), plan.incoming.caller.session_id
+        self._latest.put(key, seen, seen.weight)
+        encoded = msgspec.msgpack.encode(seen), msgspec.msgpack.encode(SentRequest.of(plan))
+        return statements + history.add_latest_call(
+            key, seen.started, session, seen.request.conversation, *encoded
+        )
 
-    def note_ping(self, call: Call) -> None:
-        if call.conversation and call.usage and call.usage.cached:
-            self._pinged.put(call.conversation, call.started)
+    def note_ping(self, call: Call) -> list[Statement]:
+        if not (call.conversation and call.usage and call.usage.cached):
+            return []
+        self._pinged.put(call.conversation, call.started)
+        return [history.note_ping(call.conversation, call.started)]
+
+    def _recall(self, state_dir: Path) -> None:
+        for key, pinged, encoded in reversed(list(history.latest_calls(state_dir, RECALLED_CALLS))):
+            seen = msgspec.msgpack.decode(encoded, type=SeenCall)
+            self._latest.put(key, seen, seen.weight)
+            if pinged:
+                self._pinged.put(seen.request.conversation, pinged)
 
     def _continued(self, plan: Plan) -> tuple[int, SeenCall | None]:
         """The latest call whose last turn is in this request, and where. A rewind has none."""
@@ -92,31 +132,33 @@ class Baselines:
 
 def seen_call(plan: Plan, call: Call, reply: ResponseUsage, baseline: Baseline | None, hit: bool) -> SeenCall:
     prompt, request, before = plan.incoming.prompt, plan.state.request, baseline.seen if baseline else None
-    attribution = hash((CC_VERSION.sub(b"", prompt.billing or b""), request.fingerprint))
+    attribution = crc32(CC_VERSION.sub(b"", prompt.billing or b"") + request.fingerprint.encode())
     ignored = before and (before.attribution_ignored or (hit and before.attribution != attribution))
     return SeenCall(
-        request=request,
+        request=replace(request, key=b"", authored=b"", tail=(), rules={}),
         started=plan.incoming.time,
         cached=call.usage.cached if call.usage else 0,
         prompt_tokens=call.usage.prompt if call.usage else 0,
-        turns=array("q", [hash((turn.said, turn.seen)) for turn in prompt.turns]),
+        turn_checksums=array("I", [crc32(turn.said + turn.seen) for turn in prompt.turns]).tobytes(),
         organization=quota.account(call),
         served_model=call.served_model,
-        reply=reply,
+        reply=replace(reply, usage=None, proof=None, message_id=None),
+        proof=proof_of(reply.proof) if reply.proof else None,
         attribution=attribution,
         attribution_ignored=bool(ignored),
     )
 
 
-def _key(plan: Plan, number: int) -> Hashable:
+def _key(plan: Plan, number: int) -> bytes:
     """Where a reply has ids, they identify the turn even if its results are cleared later."""
     turn = plan.incoming.prompt.turns[number]
-    return plan.incoming.caller.identity, turn.said, () if turn.calls else tuple(turn.cores)
+    parts = utf8(plan.incoming.caller.identity), turn.said, *(() if turn.calls else turn.cores)
+    return digest(b"\0".join(parts))
 
 
 def _is_answered_by(seen: SeenCall, prompt: Prompt, number: int) -> bool:
     """Without a session, strangers may ask the same thing, so only the reply's own id will do."""
     proofs = prompt.turns[number].proofs
-    if seen.reply.proof and proofs:
-        return proof_of(seen.reply.proof) in proofs
+    if seen.proof and proofs:
+        return seen.proof in proofs
     return bool(seen.request.caller)

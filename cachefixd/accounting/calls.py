@@ -1,9 +1,10 @@
 """The per-call records: counts and ids, never text. They are priced when read, so new prices reach back."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
+from typing import Any, TypeVar, overload
 
 import msgspec
 
@@ -15,8 +16,10 @@ from cachefixd.base.errors import UserError
 from cachefixd.storage import sqlite
 
 FILE_NAME = "calls.sqlite"
-VERSION = 1
+VERSION = 2
 MAX_ID_BYTES = 200
+
+T = TypeVar("T")
 
 
 class CallRecord(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, gc=False):
@@ -30,6 +33,7 @@ class CallRecord(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, 
     model: str | None = None
     usage: Usage | None = None
     quota: Quota | None = None
+    seconds_to_headers: float | None = None
 
     @classmethod
     def of(cls, call: Call) -> "CallRecord":
@@ -39,11 +43,12 @@ class CallRecord(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, 
             auth=call.auth,
             thread=call.thread,
             account=call.account,
-            session_id=_clipped(call.session_id),
-            conversation=_clipped(call.conversation),
-            model=_clipped(call.model),
+            session_id=clipped(call.session_id),
+            conversation=clipped(call.conversation),
+            model=clipped(call.model),
             usage=call.usage,
             quota=read_quota(call),
+            seconds_to_headers=round(call.seconds_to_headers, 3),
         )
 
     @property
@@ -62,7 +67,11 @@ class CallRecord(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, 
         return [(self.model, self.usage), *((model or self.model, use) for model, use in self.usage.extras)]
 
 
-def _clipped(text: str | None) -> str | None:
+@overload
+def clipped(text: str) -> str: ...
+@overload
+def clipped(text: None) -> None: ...
+def clipped(text: str | None) -> str | None:
     return text and text.encode(errors="replace")[:MAX_ID_BYTES].decode(errors="ignore")
 
 
@@ -82,16 +91,54 @@ def kept_from(state_dir: Path) -> float:
     return max((record.started for record in oldest), default=0)
 
 
+class Tail:
+    """Follows one table of the file, and gives each of its records once, whichever daemon wrote it."""
+
+    def __init__(self, state_dir: Path, table: str = "calls", version: int = 1) -> None:
+        self._state_dir, self._table, self._version = state_dir, table, version
+        self._last_id = 0
+
+    def skip(self) -> None:
+        """Pass over the records that are there now."""
+        self._last_id = self._newest_id()
+
+    def read(self, kind: type[T]) -> Iterator[T]:
+        if self._newest_id() < self._last_id:  # the file was replaced
+            self._last_id = 0
+        decode = msgspec.json.Decoder(kind).decode
+        query = f"SELECT id, CAST(record AS BLOB) FROM {self._table} WHERE id > ? ORDER BY id"
+
+        def take(row: tuple[Any, ...]) -> T:
+            self._last_id = row[0]
+            return decode(row[1])
+
+        return select(self._state_dir, query, (self._last_id,), take, self._version)
+
+    def _newest_id(self) -> int:
+        query = f"SELECT coalesce(max(id), 0) FROM {self._table}"
+        return max(select(self._state_dir, query, (), lambda row: int(row[0]), self._version), default=0)
+
+
 def _select(state_dir: Path, clause: str, value: float) -> Iterator[CallRecord]:
-    path = state_dir / FILE_NAME
     decode = msgspec.json.Decoder(CallRecord).decode
+    query = f"SELECT CAST(record AS BLOB) FROM calls {clause}"
+    return select(state_dir, query, (value,), lambda row: decode(row[0]))
+
+
+def select(
+    state_dir: Path,
+    query: str,
+    values: tuple[object, ...],
+    convert: Callable[[tuple[Any, ...]], T],
+    version: int = 1,
+) -> Iterator[T]:
+    """Each row, converted. A file that is older than `version` lacks the table, and so has no rows."""
+    path = state_dir / FILE_NAME
     try:
         if connection := sqlite.connect_to_read(path, VERSION):
             with closing(connection):
-                for (record,) in connection.execute(
-                    f"SELECT CAST(record AS BLOB) FROM calls {clause}", (value,)
-                ):
-                    yield decode(record)
+                if connection.execute("PRAGMA user_version").fetchone()[0] >= version:
+                    yield from map(convert, connection.execute(query, values))
     except (sqlite3.Error, OSError, ValueError) as error:
         damaged = isinstance(error, ValueError) or sqlite.is_damage(error)
         step = "Move it away to start a new one" if damaged else "Check its folder's permissions and space"

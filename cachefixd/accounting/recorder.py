@@ -3,11 +3,13 @@
 import logging
 import sqlite3
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 
+from cachefixd.accounting import history
 from cachefixd.accounting.calls import FILE_NAME, CallRecord, last_calls
 from cachefixd.accounting.context import Context
 from cachefixd.accounting.reports import TelemetryReport
@@ -38,19 +40,29 @@ class RecordWriter:
     def __init__(self, state_dir: Path, limit: int = MAX_RECORDS) -> None:
         self.path = state_dir / FILE_NAME
         self._limit = limit
-        self._store = Store(self.path, [_SCHEMA])
+        self._store = Store(self.path, [_SCHEMA, history.SCHEMA])
 
     @property
     def set_aside(self) -> Path | None:
         return self._store.set_aside
 
-    def append(self, record: CallRecord) -> None:
+    def append(self, record: CallRecord, attached: Sequence[sqlite.Statement] = ()) -> None:
         """Raises one of `sqlite.FAULTS`. The next call opens the file again."""
         row = (record.started, msgspec.json.encode(record).decode())
+        self.write(
+            [
+                ("INSERT INTO calls (started, record) VALUES (?, ?)", row),
+                ("DELETE FROM calls WHERE id <= last_insert_rowid() - ?", (self._limit,)),
+                *attached,
+            ]
+        )
+
+    def write(self, statements: Sequence[sqlite.Statement]) -> None:
+        """Run them in one transaction."""
 
         def insert(db: sqlite3.Connection) -> None:
-            newest = db.execute("INSERT INTO calls (started, record) VALUES (?, ?)", row).lastrowid
-            db.execute("DELETE FROM calls WHERE id <= ? - ?", (newest, self._limit))
+            for statement in statements:
+                db.execute(*statement)
 
         try:
             self._store.write(insert)
@@ -69,6 +81,7 @@ class CallRecorder:
         self._writer = RecordWriter(context.state_dir)
         self._spend = CallSpend()
         self._waiting: deque[CallRecord] = deque()
+        self._attached: deque[list[sqlite.Statement]] = deque(maxlen=MAX_WAITING)
         self._overflowed = 0  # only `submit` changes this
         # Replaced whole and never changed in place, so the event loop reads it without a lock.
         self._report = TelemetryReport()
@@ -85,10 +98,19 @@ class CallRecorder:
             _log.warning("[telemetry] the disk is stalled, so calls are missing from %s", self._writer.path)
         self._overflowed += 1
 
+    def attach(self, statements: list[sqlite.Statement]) -> None:
+        """Have these run in the transaction of the next record. Any thread may call it."""
+        if statements:
+            self._attached.append(statements)
+
     def flush(self) -> None:
         """Write what was submitted. It blocks and never raises; call it from one thread at a time."""
         while self._waiting:
             self._record(self._waiting.popleft())
+        # Left over if their call's record went with an earlier flush.
+        if self._attached and not self._report.fault:
+            with suppress(*sqlite.FAULTS):  # the next record meets the same fault, and reports it
+                self._writer.write(self._take_attached())
 
     def report(self) -> TelemetryReport:
         report, now = self._report, self._context.clock()
@@ -106,6 +128,9 @@ class CallRecorder:
             _log.warning("[telemetry] stopping with %d calls not recorded", len(self._waiting))
         self._writer.close()
 
+    def _take_attached(self) -> list[sqlite.Statement]:
+        return [statement for _ in range(len(self._attached)) for statement in self._attached.popleft()]
+
     def _record(self, record: CallRecord) -> None:
         before = self._report
         report = msgspec.structs.replace(before, fault=None)
@@ -113,7 +138,7 @@ class CallRecorder:
             self._update_quota(report, record)
             self._spend.add(record, self._context.prices)
             report.totals = self._spend.totals()
-            self._writer.append(record)
+            self._writer.append(record, self._take_attached())
         except Exception as error:
             cause = error if isinstance(error, sqlite.FAULTS) else type(error).__name__
             report.fault = f"calls are not being recorded in {self._writer.path}: {cause}"

@@ -4,6 +4,7 @@ from typing import Literal
 
 import msgspec
 
+from cachefixd.api.account import Billing
 from cachefixd.api.quota import Alert, Quota
 
 CausedBy = Literal["client", "cachefix", "time", "unknown"]
@@ -59,6 +60,7 @@ class Miss(msgspec.Struct, kw_only=True):
     dollars: float | None  # None for an unpriced model
     prevention: str
     api_reason: str | None = None  # the API's own, if the request asked for diagnostics
+    billing: Billing = "billed"
 
 
 class Repaired(msgspec.Struct, kw_only=True):
@@ -87,11 +89,50 @@ class Uncached(msgspec.Struct, kw_only=True):
     prevention: str
 
 
+class MissTotal(msgspec.Struct):
+    count: int = 0
+    tokens: int = 0
+    dollars: float = 0  # leaves out unpriced models
+    unpriced: int = 0  # of `count`
+
+
+class Effects(msgspec.Struct):
+    """What was saved and missed on calls that are all billed, or all on a subscription."""
+
+    savings: dict[str, Saving] = {}  # estimated, by extension
+    forgone: dict[str, Saving] = {}  # what would have been saved while edits were paused
+    misses: dict[str, MissTotal] = {}  # by cause
+
+    def count(self, miss: Miss) -> None:
+        total = self.misses.setdefault(miss.cause, MissTotal())
+        total.count += 1
+        total.tokens += miss.tokens
+        total.dollars += miss.dollars or 0
+        total.unpriced += miss.dollars is None
+
+    def add_savings(self, other: "Effects") -> None:
+        for totals, amounts in ((self.savings, other.savings), (self.forgone, other.forgone)):
+            for name, amount in amounts.items():
+                totals.setdefault(name, Saving()).add(amount)
+
+
+EffectsByBilling = dict[Billing, Effects]
+
+
+def at_list_prices(by_billing: EffectsByBilling) -> Effects:
+    """The savings of both kinds as one, for the JSON keys that do not tell them apart."""
+    both = Effects()
+    for effects in by_billing.values():
+        both.add_savings(effects)
+    return both
+
+
 class WhyReport(msgspec.Struct, kw_only=True):
-    """Since the daemon started. Lists have the newest first."""
+    """The daemon gives it for the time since it started, and `why` for a period. Newest first."""
 
     misses: list[Miss]
     repairs: list[Repaired]
     savings: dict[str, Saving]
     forgone: dict[str, Saving]  # what would have been saved while edits were paused
     uncached: list[Uncached] = []
+    by_billing: EffectsByBilling = {}

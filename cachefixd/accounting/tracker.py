@@ -1,21 +1,34 @@
-"""Misses, repairs and savings since the daemon started."""
+"""Finds each call's miss, repairs and savings. It adds them up since the start, and has them stored."""
 
 import threading
 from collections import defaultdict, deque
-from copy import copy
+from collections.abc import Callable
+from copy import deepcopy
 
+from cachefixd.accounting import history
 from cachefixd.accounting.baselines import Baselines, seen_call
+from cachefixd.accounting.calls import CallRecord
 from cachefixd.accounting.context import Context
 from cachefixd.accounting.misses import Diagnosis, diagnose, miss_size, slot_name
-from cachefixd.accounting.reports import Miss, Repaired, Saving, WhyReport
+from cachefixd.accounting.reports import (
+    Effects,
+    EffectsByBilling,
+    Miss,
+    Repaired,
+    Saving,
+    WhyReport,
+    at_list_prices,
+)
 from cachefixd.accounting.savings import Savings, cuts, estimate, price, token_rate
 from cachefixd.accounting.tap import ResponseUsage
 from cachefixd.accounting.uncached import UncachedPrograms
+from cachefixd.api.account import Billing
 from cachefixd.api.call import Call
 from cachefixd.api.hosts import is_anthropic
 from cachefixd.base.lru import LruCache
 from cachefixd.edits.draft import PrefixChange
 from cachefixd.edits.plan import Plan
+from cachefixd.storage.sqlite import Statement
 
 RECENT = 100
 
@@ -23,30 +36,31 @@ RECENT = 100
 class CacheTracker:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self.baselines = Baselines()
+        self.store: Callable[[list[Statement]], None] = lambda statements: None
+        self.baselines = Baselines(context.state_dir)
         self._uncached = UncachedPrograms()
         self._misses: deque[Miss] = deque(maxlen=RECENT)
         self._repairs: deque[Repaired] = deque(maxlen=RECENT)
-        self._savings, self._forgone = Savings(Saving), Savings(Saving)
+        self._effects: EffectsByBilling = {}
         # The changes in requests that failed. A retry finds no change, but it is the one that gets a usage.
         self._unanswered = LruCache[int, list[PrefixChange]](RECENT)
         # Tokens by which each extension would have made a request smaller, had edits not been paused.
         self._forgone_cuts = LruCache[int, dict[str, float]](RECENT)
         self._lock = threading.Lock()
 
-    def add(self, plan: Plan, call: Call, reply: ResponseUsage, unpaused: Plan | None) -> None:
-        """`unpaused` is the plan that would have been followed, had edits not been paused."""
+    def add(self, plan: Plan, call: Call, reply: ResponseUsage, unpaused: Plan | None) -> Miss | None:
+        """Returns the call's miss. `unpaused` is the plan that would have been followed but for a pause."""
         earlier = self._unanswered.pop(plan.parent.request.id) if plan.parent else None
         changes, usage = (earlier or []) + plan.changes, call.usage
         if usage is None or not usage.context:
             self._unanswered.put(plan.state.request.id, changes)
-            return
+            return None
         rates, rate = self._context.prices.rates_for(call.model, usage), token_rate(plan, usage)
         baseline = self.baselines.find(plan)
         missed = miss_size(plan, call, usage, baseline)
         seen = seen_call(plan, call, reply, baseline, hit=bool(usage.first_read) and not missed)
         if call.thread != "auxiliary":
-            self.baselines.remember(plan, seen)
+            self.store(self.baselines.remember(plan, seen))
             self._uncached.add(plan, call, usage, baseline, rates)
         gateway = not is_anthropic(self._context.upstream)
         diagnosis = diagnose(plan, usage, seen, baseline, changes, gateway=gateway) if missed else None
@@ -62,14 +76,36 @@ class CacheTracker:
         if rates:
             price(savings, plan, rates)
             price(forgone, plan, rates)
+        billing, miss = CallRecord.of(call).payer.billing, None
+        if diagnosis:
+            dollars = rates.miss_penalty(missed, usage) if rates else None
+            miss = _miss(plan, call, diagnosis, missed, dollars, reply.miss_reason)
+            miss.billing = billing
+        repairs = _repaired(plan, call, changes, savings)
+        self._record(call.started, billing, Effects(savings, forgone), miss, repairs)
+        return miss
+
+    def note_ping(self, call: Call) -> None:
+        self.store(self.baselines.note_ping(call))
+
+    def forget_before(self, time: float) -> None:
+        """Drop the digests of conversations that have been idle since then, as the journal does."""
+        self.store([history.remove_latest_calls_before(time)])
+
+    def _record(
+        self, time: float, billing: Billing, saved: Effects, miss: Miss | None, repairs: list[Repaired]
+    ) -> None:
         with self._lock:
-            if diagnosis:
-                dollars = rates.miss_penalty(missed, usage) if rates else None
-                self._misses.appendleft(_miss(plan, call, diagnosis, missed, dollars, reply.miss_reason))
-            self._repairs.extendleft(_repaired(plan, call, changes, savings))
-            for totals, amounts in ((self._savings, savings), (self._forgone, forgone)):
-                for name, amount in amounts.items():
-                    totals[name].add(amount)
+            effects = self._effects.setdefault(billing, Effects())
+            effects.add_savings(saved)
+            self._repairs.extendleft(repairs)
+            if miss:
+                effects.count(miss)
+                self._misses.appendleft(miss)
+        statements = history.add_savings(time, billing, saved) + (history.add_miss(miss) if miss else [])
+        for repair in repairs:
+            statements += history.add_repair(repair)
+        self.store(statements)
 
     def _add_earlier_cuts(self, plan: Plan, unpaused: Plan, rate: float, forgone: Savings) -> None:
         """`unpaused` starts from what was really sent, so it lacks the edits that earlier calls forwent."""
@@ -85,12 +121,14 @@ class CacheTracker:
 
     def report(self) -> WhyReport:
         with self._lock:
+            both = at_list_prices(self._effects)
             return WhyReport(
                 misses=list(self._misses),
                 repairs=list(self._repairs),
-                savings={name: copy(saving) for name, saving in self._savings.items()},
-                forgone={name: copy(saving) for name, saving in self._forgone.items()},
+                savings=both.savings,
+                forgone=both.forgone,
                 uncached=self._uncached.report(),
+                by_billing=deepcopy(self._effects),
             )
 
 

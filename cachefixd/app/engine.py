@@ -50,6 +50,7 @@ class Engine:
         self.delivery = Delivery(self.pipeline, upstream, clock)
         self.post_processor = PostProcessor(self._context, self.registry, self.pipeline)
         self.recorder, self.tracker = self.post_processor.recorder, self.post_processor.tracker
+        self.tracker.store = self.recorder.attach
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
@@ -103,6 +104,7 @@ class Engine:
 
     async def _sweep(self) -> None:
         while True:
+            self.tracker.forget_before(self._clock() - self._keep_seconds)
             with suppress(JournalFault):
                 await trio.to_thread.run_sync(self.pipeline.journal.sweep, self._clock(), self._keep_seconds)
             await trio.sleep(SWEEP_SECONDS)

@@ -79,8 +79,9 @@ class Extension(Generic[OptionsT]):
             return "failing"
         return "active" if self.actions else "dormant"
 
-    def log(self, line: str) -> None:
-        _log.info("%s", line)
+    def log(self, line: str, *, no_op: bool = False) -> None:
+        """A line which says that there was nothing to do is logged only under `debug`."""
+        _log.log(logging.DEBUG if no_op else logging.INFO, "%s", line)
 
     @contextmanager
     def guarded(self) -> Iterator[None]:

@@ -3,7 +3,7 @@
 import logging
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,6 +23,8 @@ _FORGET_ALL = "UPDATE requests SET key = NULL WHERE conversation = ?"
 
 T = TypeVar("T")
 
+FILE_NAME = "journal.sqlite3"
+
 _log = logging.getLogger("cachefixd")
 
 
@@ -34,7 +36,7 @@ class Journal:
     """Every method blocks, for a bounded time, and may be called from any thread."""
 
     def __init__(self, state_dir: Path) -> None:
-        self.path = state_dir / "journal.sqlite3"
+        self.path = state_dir / FILE_NAME
         self.fault: str | None = None  # lasts until a request is stored
         self._store = Store(self.path, schema.MIGRATIONS, "secure_delete = ON")
 
@@ -134,6 +136,17 @@ class Journal:
                 _log.warning("[journal] new edits are paused: %s", fault)
             self.fault = fault
             raise JournalFault from error
+
+
+def read_state(state_dir: Path, request_id: int) -> RequestState | None:
+    """For the command line: it changes nothing. Raises what `sqlite.FAULTS` and `UNDECODABLE` list."""
+    db = sqlite.connect_to_read(state_dir / FILE_NAME, len(schema.MIGRATIONS))
+    if db is None:
+        return None
+    with closing(db), suppress(JournalFault):
+        if row := db.execute("SELECT node FROM requests WHERE id = ?", (request_id,)).fetchone():
+            return _load(db, schema.decode_request(row[0]))
+    return None
 
 
 def _load(db: sqlite3.Connection, request: RequestRecord) -> RequestState:

@@ -128,9 +128,10 @@ class Pipeline:
         for activity in sent.activities:
             extension = self._registry.extensions[activity.extension]
             extension.counters.update(activity.counts)
-            extension.actions += activity.edited or bool(activity.dumps)
+            acted = activity.edited or bool(activity.dumps)
+            extension.actions += acted
             for line in activity.lines:
-                extension.log(line)
+                extension.log(line, no_op=not acted)
         request = sent.state.request
         if sent.refused:
             self.counters["rescued"] += 1

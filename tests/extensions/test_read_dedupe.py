@@ -27,8 +27,14 @@ def pointer(chat, index, turn):
     return f"(unchanged — see tool_use_id={drifts.results(chat)[index]['tool_use_id']} in turn {turn})"
 
 
+def test_only_debug_logs_that_there_was_nothing_to_do(chat, caplog):
+    caplog.set_level(logging.INFO, "cachefixd")
+    chat.ask("Task 1: a.py b.py a.py")
+    assert [line.split()[1] for line in caplog.messages] == ["replaced=1"]
+
+
 def test_later_copies_point_at_the_first(rig, chat, caplog):
-    caplog.set_level(logging.INFO)
+    caplog.set_level(logging.DEBUG, "cachefixd")
     chat.ask("Task 1: a.py b.py+b.py a.py")
     assert sent(rig) == [source_file("a.py"), source_file("b.py"), pointer(chat, 1, 3), pointer(chat, 0, 2)]
     before, after = len(source_file("a.py")), len(pointer(chat, 0, 2).encode())

@@ -27,6 +27,7 @@ def stats(daemon: DaemonView) -> Stats:
         pipeline=daemon.engine.pipeline.report(),
         savings=tracked.savings,
         forgone=tracked.forgone,
+        by_billing=tracked.by_billing,
         extensions=daemon.engine.registry.report(),
     )
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 import msgspec
 
-from cachefixd.accounting.reports import Saving, TelemetryReport
+from cachefixd.accounting.reports import EffectsByBilling, Saving, TelemetryReport
 from cachefixd.extension_api.reports import ExtensionReport
 from cachefixd.pipeline.reports import PipelineReport
 from cachefixd.proxy.reports import Counters
@@ -31,6 +31,7 @@ class Stats(msgspec.Struct, kw_only=True):
     savings: dict[str, Saving]  # estimated, by extension
     forgone: dict[str, Saving]  # what would have been saved while edits were paused
     extensions: list[ExtensionReport]
+    by_billing: EffectsByBilling = {}  # the savings, and the misses, of billed and of subscription calls
 
 
 class Status(Stats, kw_only=True):
@@ -47,6 +48,8 @@ class Status(Stats, kw_only=True):
     address_changed: bool  # the settings name another address, which takes a restart
     overrides: dict[str, str]
     ignored: list[str]
+    metrics_url: str | None = None
+    metrics_error: str | None = None  # why metrics are on and not served
 
 
 class Process(msgspec.Struct, kw_only=True):

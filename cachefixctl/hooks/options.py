@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
 CACHE_VERSION = 1
+NO_LIMIT = float("inf")
 
 _EXPECTED: "dict[Callable[[str], object], str]" = {
     defaults.token_count: "a whole number above 0",
@@ -27,6 +28,9 @@ _SETTINGS = {f"hooks.{name}": setting for name, setting in HOOK_SETTINGS.items()
     "proxy.bind": HookSetting("CACHE_FIX_PROXY_BIND", str, defaults.BIND),
     "proxy.port": HookSetting("CACHE_FIX_PROXY_PORT", defaults.amount, defaults.PORT),
     "extensions.overage-warning.dir": HookSetting("CACHE_FIX_OVERAGE_WARNING_DIR", str, ""),
+    "budget.daily_usd": HookSetting("", defaults.amount, NO_LIMIT),
+    "budget.monthly_usd": HookSetting("", defaults.amount, NO_LIMIT),
+    "budget.session_usd": HookSetting("", defaults.amount, NO_LIMIT),
     "prices": HookSetting("", bool, False),
 }
 
@@ -43,6 +47,9 @@ class Options:
     bind: str
     port: float
     dir: str  # where overage warnings are written
+    daily_usd: float
+    monthly_usd: float
+    session_usd: float
     prices: bool  # whether the user has set any
 
     def __init__(self, faults: list[str], environ: "Mapping[str, str]" = os.environ) -> None:

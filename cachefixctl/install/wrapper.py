@@ -21,16 +21,19 @@ from cachefixctl.term.layout import counted
 from cachefixctl.term.output import say
 from cachefixd.base.errors import UserError
 from cachefixd.base.files import write_atomically
+from cachefixd.budget.settings import JOB_VARIABLE
 from cachefixd.settings.load import load
 
 
-def run(command: Sequence[str]) -> int:
+def run(command: Sequence[str], *, max_usd: float | None = None) -> int:
     """Returns the program's exit status, as a shell would give it."""
     flag, arguments = _split_settings_flag(command[1:]) if _is_claude(command[0]) else (None, command[1:])
     environ = Chain.read(flag=flag).environment()
     routing.refuse_cloud(Chain.read(Path.cwd(), flag, skip_broken=True).environment())
     permission.require(None, environ)
     daemon_environ = private_environment(environ, Path.cwd())
+    if max_usd is not None:
+        daemon_environ[JOB_VARIABLE] = str(max_usd)
     upstream = load(daemon_environ).proxy.upstream
     started_at = time.time()
     with run_folder() as folder, started(daemon_environ, folder / "cachefixd.log") as (url, control):

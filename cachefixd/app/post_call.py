@@ -38,7 +38,7 @@ class PostProcessor:
         for queue in (self._observing, self._capturing):
             await queue.done()
 
-    def finish(self, exchange: Exchange, reply: ResponseUsage) -> None:
+    def finish(self, exchange: Exchange, reply: ResponseUsage) -> Call:
         call, plan = _call(exchange, reply, self._account(exchange)), exchange.standing
         for activity in plan.activities if plan else ():
             if activity.dumps:
@@ -54,6 +54,7 @@ class PostProcessor:
             self._observing.add(
                 partial(self._explain, plan, call, reply, self._pipeline.paused), exchange.size
             )
+        return call
 
     def observe(self, call: Call) -> None:
         # The record does not depend on the queue having room: any task that is waiting will flush it.

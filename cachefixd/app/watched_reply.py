@@ -1,8 +1,9 @@
 """Reading a reply's usage while it is relayed to the client."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 
 from cachefixd.accounting.tap import ResponseUsage, UsageTap
+from cachefixd.api.call import Call
 from cachefixd.app.post_call import PostProcessor
 from cachefixd.extension_api.exchange import Exchange
 from cachefixd.pipeline.delivery import Delivery
@@ -19,7 +20,14 @@ class WatchedReply:
     on record.
     """
 
-    def __init__(self, exchange: Exchange, delivery: Delivery, post_processor: PostProcessor) -> None:
+    def __init__(
+        self,
+        exchange: Exchange,
+        delivery: Delivery,
+        post_processor: PostProcessor,
+        finished: Callable[[Call], None] | None = None,
+    ) -> None:
+        self._finished = finished
         self._exchange, self._delivery, self._post_processor = exchange, delivery, post_processor
         self._tap = UsageTap(exchange.response.headers)
         self._begun = False
@@ -54,4 +62,6 @@ class WatchedReply:
         self._read = self._tap.finish()
         if plan := self._exchange.standing:
             self._delivery.replied(plan, self._read)
-        self._post_processor.finish(self._exchange, self._read)
+        call = self._post_processor.finish(self._exchange, self._read)
+        if self._finished:
+            self._finished(call)

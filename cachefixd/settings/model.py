@@ -7,6 +7,7 @@ from msgspec import Meta
 
 from cachefixd.api.price_settings import PriceSettings
 from cachefixd.base import defaults
+from cachefixd.budget.settings import BudgetSettings
 from cachefixd.extension_api.base import EnabledByDefault
 from cachefixd.extensions import EXTENSIONS
 from cachefixd.proxy.settings import ProxySettings
@@ -72,6 +73,7 @@ class Settings(Table, kw_only=True, frozen=True):
     debug: Annotated[bool, Meta(description="Log each request's path, size, status and times")] = False
     proxy: ProxySettings = ProxySettings()
     state: StateSettings = StateSettings()
+    budget: BudgetSettings = BudgetSettings()
     hooks: HookSettings = HookSettings()
     prices: Annotated[
         dict[str, PriceSettings], Meta(description="Your own prices, by model, in place of the list prices")

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from cachefixd.base.errors import UserError
+from cachefixd.budget.settings import JOB_VARIABLE
 from cachefixd.extension_api.variables import Variable, opposite, switch
 from cachefixd.extensions import EXTENSIONS
 from cachefixd.settings.keys import Key
@@ -39,6 +40,7 @@ VARIABLES = (
     _prefixed("PROXY_UPSTREAM", "proxy.upstream", str.strip),
     _prefixed("PROXY_TIMEOUT", "proxy.timeout_seconds", _milliseconds),
     _prefixed("PROXY_REJECT_UNAUTHORIZED", "proxy.verify_tls", switch),
+    Variable(JOB_VARIABLE, "budget.job_usd", float),
     _prefixed("DEBUG", "debug", switch),
     *(
         row._replace(setting=f"extensions.{extension.name}.{row.setting}")

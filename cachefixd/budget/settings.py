@@ -1,0 +1,36 @@
+"""The `[budget]` table of the settings file. Every limit is off until it is set."""
+
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+
+Dollars = Annotated[float, Meta(ge=0)]
+Percent = Annotated[float, Meta(ge=0, le=100)]
+
+JOB_VARIABLE = "CACHE_FIX_BUDGET_JOB_USD"
+
+
+class BudgetSettings(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_fields=True):
+    daily_usd: Annotated[
+        Dollars | None, Meta(description="Dollars that each billed account may spend in a local day")
+    ] = None
+    monthly_usd: Annotated[
+        Dollars | None, Meta(description="Dollars that each billed account may spend in a calendar month")
+    ] = None
+    session_usd: Annotated[
+        Dollars | None, Meta(description="Billed dollars that one session may spend, with its subagents")
+    ] = None
+    job_usd: Annotated[
+        Dollars | None,
+        Meta(description="Dollars that one `cachefixctl run` may spend; a subscription's at API prices"),
+    ] = None
+    five_hour_percent: Annotated[
+        Percent | None, Meta(description="The share of a subscription's five-hour quota at which to stop")
+    ] = None
+    weekly_percent: Annotated[
+        Percent | None, Meta(description="The share of a subscription's weekly quota at which to stop")
+    ] = None
+    stop_before_overage: Annotated[
+        bool, Meta(description="Stop when a subscription's quota is used up and extra usage would be billed")
+    ] = False

@@ -44,15 +44,21 @@ def transcripts(session: str) -> list[Path]:
 
 def running_process(session: str) -> int | None:
     """The id of a Claude Code process that has this session open."""
+    return running().get(session)
+
+
+def running() -> dict[str, int]:
+    """The id of the process of each open session."""
+    found = {}
     for path in (paths.claude_dir() / "sessions").glob("*.json"):
         with suppress(OSError, ValueError, psutil.Error):
             client = msgspec.json.decode(path.read_bytes(), type=_Registration)
             process = psutil.Process(client.pid)
             # A process that began after the registration has only inherited the number.
             same = process.create_time() <= client.started_at / 1000 + _CLOCK_SLACK_SECONDS
-            if client.session_id == session and same and process.status() != psutil.STATUS_ZOMBIE:
-                return client.pid
-    return None
+            if same and process.status() != psutil.STATUS_ZOMBIE:
+                found[client.session_id] = client.pid
+    return found
 
 
 def without_thinking(transcript: bytes) -> tuple[bytes, int]:

@@ -1,12 +1,17 @@
 import gc
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import click
 
 from cachefixctl.term.layout import print_json, print_lines
-from cachefixctl.term.output import json_option
+from cachefixctl.term.output import json_option, say
 from cachefixctl.term.text import printable
 from cachefixctl.transcripts.options import day_start, filter_options, parse_date
+from cachefixctl.tune import receipt_file
+from cachefixd.base.errors import UserError
+
+if TYPE_CHECKING:
+    from cachefixctl.transcripts.selection import Selection
 
 GROUPED_VIEWS = ("daily", "weekly", "monthly", "blocks", "sessions", "projects")
 VIEWS = (*GROUPED_VIEWS, "models", "session", "breaks", "gaps", "rewrites", "first-call", "before-after")
@@ -52,6 +57,7 @@ OWN_OPTIONS = {
     help="The order of the rows: largest first, or by time.",
 )
 @click.option("--breakdown", is_flag=True, help="Divide each row by model.")
+@click.option("--replay", is_flag=True, help="Price the levers as `tune` does. Slower.")
 @click.option("--all", "everything", is_flag=True, help="Show every row and lever.")
 @click.option(
     "--no-index",
@@ -87,22 +93,37 @@ def command(as_json: bool, as_csv: bool, html: IO[bytes] | None, **options: Any)
     click.get_current_context().call_on_close(gc.enable)
     from cachefixctl.ledger.query import Ledger, Query
 
+    options["replay"] |= bool(html)
     ledger = Ledger(Query(**options))
     notes = ledger.notes()
+    has_receipt = not (options["view"] or html or as_csv) and receipt_file().exists()
+    receipts, receipt_lines = _receipts(ledger.selection) if has_receipt else ([], [])
     if html:
         from cachefixctl.ledger.page import render
 
         html.write(render(ledger).encode())
         notes.append(f"Wrote {printable(html.name)}.")
     elif as_json:
-        print_json(ledger.data())
+        print_json(ledger.data() | ({"receipts": receipts} if receipts else {}))
     elif as_csv:
         click.echo(ledger.csv(), nl=False)
     else:
-        print_lines(ledger.lines())
+        print_lines([*ledger.lines(), *receipt_lines])
         return
     for note in notes:
         click.echo(note, err=True)
+
+
+def _receipts(selection: "Selection") -> tuple[list[Any], list[str]]:
+    """How the changes that `tune` made have turned out, as data and as text."""
+    from cachefixctl.tune import follow_up
+
+    try:
+        found = follow_up.follow_ups(selection)
+    except UserError as error:
+        say(str(error), err=True)
+        return [], []
+    return found, [line for each in found for line in ("", *follow_up.lines(each))]
 
 
 def _check(options: dict[str, Any], formats: int, page: bool) -> None:
@@ -114,6 +135,8 @@ def _check(options: dict[str, Any], formats: int, page: bool) -> None:
         raise click.UsageError(
             f"Only `cachefixctl ledger session` takes an id, so leave out {options['session']!r}."
         )
+    if options["replay"] and view not in (None, "session"):
+        raise click.UsageError(f"`{view}` has no levers, so leave out --replay.")
     if formats > 1:
         raise click.UsageError("Choose one of --json, --csv and --html.")
     if page and view:

@@ -9,9 +9,9 @@ import sqlite3
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
-import zstandard
 
 from cachefixctl.transcripts.store import Signature
+from cachefixctl.transcripts.transcript import compress, decompress
 
 Value = TypeVar("Value")
 
@@ -34,11 +34,11 @@ class Progress(NamedTuple):
 
 
 def pack(value: object) -> bytes:
-    return zstandard.ZstdCompressor(1, write_checksum=True).compress(msgspec.msgpack.encode(value))
+    return compress(msgspec.msgpack.encode(value))
 
 
 def unpack(body: bytes, kind: type[Value]) -> Value:
-    return msgspec.msgpack.decode(zstandard.decompress(body), type=kind)
+    return msgspec.msgpack.decode(decompress(body), type=kind)
 
 
 class Tables:

@@ -8,11 +8,12 @@ from pathlib import Path
 from cachefixctl.claude_code import routing
 from cachefixctl.claude_code.settings import Chain, settings_path
 from cachefixctl.daemon import client as control
-from cachefixctl.doctor import client, daemon, lifetime
+from cachefixctl.doctor import client, daemon, tuning
 from cachefixctl.doctor.findings import Finding
 from cachefixctl.install import hooks, permission, service
 from cachefixctl.install.plan import other_routed_files
 from cachefixctl.install.receipt import routed_files
+from cachefixctl.tune.receipt import Receipt
 from cachefixd.app.control.reports import Status
 from cachefixd.base.errors import UserError
 
@@ -21,7 +22,7 @@ Check = Callable[[], Iterable[Finding]]
 
 def examine() -> list[Finding]:
     findings: list[Finding] = []
-    for check in _checks():
+    for check in (*_checks(), tuning.switched_off, tuning.plan):
         try:
             for finding in check():
                 findings.append(finding)
@@ -40,16 +41,11 @@ def _checks() -> list[Check]:
     chain = [daemon.unit, daemon.process, daemon.port, daemon.upstream, client.route, daemon.shell_variables]
     if _proxy_declined(status):
         return [daemon.config, client.direct, client.commands]
-    return [
-        daemon.config,
-        *(partial(check, status) for check in chain),
-        client.commands,
-        lifetime.cache_lifetime,
-    ]
+    return [daemon.config, *(partial(check, status) for check in chain), client.commands]
 
 
 def _proxy_declined(status: Status | None) -> bool:
-    """Whether the user has set up only the status line or the hooks, or may not use the proxy."""
+    """Whether the user has set up only `tune`, the status line or the hooks, or may not use the proxy."""
     with suppress(UserError):
         base_url = Chain.read(Path.cwd()).environment().get(routing.BASE_URL, "")
         if str(settings_path()) in routed_files() or routing.loopback_port(base_url):
@@ -58,5 +54,6 @@ def _proxy_declined(status: Status | None) -> bool:
             return True
         # A daemon that another Claude Code folder uses says nothing about this one.
         if other_routed_files() or not (status or service.manager().installed()):
-            return any(hooks.installed(each) or hooks.has_status_line(each) for each in hooks.in_force())
+            has_commands = (hooks.installed(each) or hooks.has_status_line(each) for each in hooks.in_force())
+            return any(has_commands) or bool(Receipt.read().own())
     return False

@@ -14,7 +14,7 @@ from cachefixd.settings.secrets import redacted
 
 def apply(changes: Mapping[keys.Key, Any]) -> None:
     """Save `changes`. A password in one of them makes the file owner-only."""
-    receipt, saved = Receipt.read(), _saved()
+    receipt, saved = Receipt.read(), saved_values()
     for key, value in changes.items():
         record(receipt.config, ".".join(key), saved.get(key), value)
     receipt.write()
@@ -31,7 +31,7 @@ def revert(*, dry_run: bool) -> str:
     receipt = Receipt.read()
     if not receipt.config:
         return ""
-    saved = _saved()
+    saved = saved_values()
     changes = {tuple(dotted.split(".")): change for dotted, change in receipt.config.items()}
     diff = set_values(
         {key: change.before for key, change in changes.items() if saved.get(key) == change.after},
@@ -43,6 +43,6 @@ def revert(*, dry_run: bool) -> str:
     return diff
 
 
-def _saved() -> dict[keys.Key, Any]:
+def saved_values() -> dict[keys.Key, Any]:
     load({})  # raises a clear error if the file is bad
     return dict(keys.leaves(tomllib.loads(read_file().removeprefix("\ufeff"))))

@@ -10,18 +10,19 @@ from cachefixctl.claude_code.settings import settings_path
 from cachefixctl.install.receipt import FileRecord, Receipt, record, routed_files
 from cachefixd.base.errors import UserError
 
-_SECTIONS = ("env", "hooks")
+_SECTIONS = ("env", "hooks", "permissions", "deny", "skillOverrides")
 
 
 class Editor:
     """Edits in memory until `save`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, with_backup: bool = True) -> None:
         self.path = path
+        self.earlier: list[bytes | None] = []  # versions of the file that the caller has kept, oldest first
         self.backup = path.with_name(f"{path.name}.before-cachefix")
         self.document = Document.read(path)
         known = Receipt.read().files.get(str(path))
-        self._first_edit = known is None
+        self._needs_backup = with_backup and known is None
         self.record = known or FileRecord(
             existed=self.document.original is not None, claude_dir=str(settings_path().parent)
         )
@@ -60,6 +61,9 @@ class Editor:
                 first = Document.read(self.backup)
                 if first.original is not None and _meaning(first.data) == _meaning(self.document.data):
                     new = first.original
+            for version in self.earlier:
+                if _meaning(Document(self.path, version).data) == _meaning(self.document.data):
+                    new = version
         return FileChange(self.path, self.document.original, new)
 
     def save(self, *, forget: bool = False) -> bool:
@@ -68,7 +72,7 @@ class Editor:
         change.check()
         receipt = Receipt.read()
         if not forget:
-            if change.changes and self._first_edit and not self.backup.exists():
+            if change.changes and self._needs_backup and not self.backup.exists():
                 FileChange(self.backup, None, change.old).apply()
             # The receipt goes first: after a crash, it may list too much but never too little.
             if str(self.path) not in routed_files():
@@ -83,4 +87,7 @@ class Editor:
 
 
 def _meaning(data: Json) -> Json:
+    """Without the sections that are empty."""
+    if isinstance(permissions := data.get("permissions"), dict):
+        data = data | {"permissions": _meaning(permissions)}
     return {key: value for key, value in data.items() if value or key not in _SECTIONS}

@@ -36,6 +36,12 @@ class Bar(NamedTuple):
     tooltip: str
 
 
+class Area(NamedTuple):
+    layer: int
+    outline: list[tuple[float, float]]
+    tooltip: str
+
+
 class Dot(NamedTuple):
     x: float
     y: float
@@ -56,6 +62,7 @@ class Chart:
         self.y_ticks = [Tick(self.y(step * count), show(step * count)) for count in range(steps + 1)]
         self.x_ticks: list[Tick] = []
         self.bars: list[Bar] = []
+        self.areas: list[Area] = []
         self.line: list[tuple[float, float]] = []
         self.dots: list[Dot] = []
 

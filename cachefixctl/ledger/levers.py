@@ -1,7 +1,8 @@
 """What each habit or setting would have saved, at each call's own prices.
 
 A `replayed` figure plays the user's own pauses under the other setting, extra costs included, so it can be
-negative. A `ceiling` assumes that the waste could all be avoided for nothing.
+negative. A `ceiling` assumes that the waste could all be avoided for nothing. These need only the
+ledger's index; `replayed.refined` replaces them with the figures of a full replay.
 """
 
 from collections.abc import Iterable, Iterator
@@ -108,7 +109,7 @@ def _cap(main: _Priced, cap: int) -> Lever:
         if over := [size for size in bucket.contexts if size > cap]:
             excess = sum(over) - cap * len(over)
             calls, tokens, cost = calls + len(over), tokens + excess, cost + excess * rates.cache_read
-    action = f'/clear between tasks, or "autoCompactWindow": {max(cap, 100_000)} in settings.json'
+    action = "/clear between tasks, or let `cachefixctl tune` choose a compaction window"
     return Lever(
         "context-cap", f"Cap context at {compact(cap)}", action, "ceiling", cost / MILLION, calls, tokens
     )
@@ -177,6 +178,10 @@ def _lifetimes(side: _Priced, prefix: str, whose: str, setting: str) -> Iterator
         yield Lever(f"{prefix}ttl-{ttl}", title, action, "replayed", net, len(affected), tokens)
 
 
+def keep_alive_title(pings: int) -> str:
+    return f"Keep the cache alive for up to {counted(pings, 'ping')}"
+
+
 def _keep_alive(main: _Priced) -> Lever:
     """Every pause pays for pings, even the one after the last call: nobody knows if the user will return."""
     pauses = []
@@ -194,7 +199,7 @@ def _keep_alive(main: _Priced) -> Lever:
         spent = sum(int(min(due, limit)) * ping for due, _, ping, _, _ in pauses)
         bridged = [(saved, missed) for _, needed, _, saved, missed in pauses if missed and needed <= limit]
         net, tokens = sum(saved for saved, _ in bridged) - spent, sum(missed for _, missed in bridged)
-        title = f"Keep the cache alive for up to {counted(limit, 'ping')}"
+        title = keep_alive_title(limit)
         action = "`cachefixctl enable keep-alive` (API keys only)"
         return Lever("keep-alive", title, action, "replayed", net, len(bridged), tokens)
 
@@ -224,7 +229,7 @@ def _skills(selection: Selection) -> Lever:
                     tokens + listed,
                     cost + listed * rates.cache_read,
                 )
-    action = 'Switch them off under "skillOverrides" in settings.json'
+    action = "`cachefixctl tune` finds those that can be listed by name only"
     return Lever(
         "hidden-skills", "Hide skills that you never use", action, "ceiling", cost / MILLION, calls, tokens
     )

@@ -1,8 +1,11 @@
 """The ledger as one HTML page that needs no network and runs no script."""
 
+from itertools import chain
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from cachefixctl.ledger import charts
+from cachefixctl.context.breakdown import series
+from cachefixctl.ledger import charts, contents
 from cachefixctl.ledger.fitting import project_label
 from cachefixctl.ledger.query import HEADINGS, Ledger
 from cachefixctl.ledger.views import misses, overview, periods, sessions, spending
@@ -24,18 +27,20 @@ def render(ledger: Ledger) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    shows = (tokens, dollars, report.percent, report.minute, short_id, project_label, counted)
+    shows = (tokens, dollars, report.percent, report.minute, report.whole, short_id, project_label, counted)
     environment.filters.update({show.__name__: show for show in shows})
     parts = [
-        {"heading": HEADINGS.get(billing), **_figures(selection, ledger.query.cap)}
+        {"heading": HEADINGS.get(billing), **_figures(ledger, selection)}
         for billing, selection in ledger.parts().items()
         if selection.threads
     ]
     template = environment.get_template("ledger.html")
-    return template.render(parts=parts, kinds=KINDS, notes=[*ledger.notes(), ledger.price_note()])
+    notes = [*ledger.notes(), ledger.price_note()]
+    return template.render(parts=parts, kinds=KINDS, legend=contents.LEGEND, notes=notes)
 
 
-def _figures(selection: Selection, cap: int) -> dict[str, object]:
+def _figures(ledger: Ledger, selection: Selection) -> dict[str, object]:
+    history = ledger.contexts(selection)
     costliest = list(spending.rows_of(selection, sessions.sessions(selection), "cost").values())[
         :SESSIONS_DRAWN
     ]
@@ -44,10 +49,15 @@ def _figures(selection: Selection, cap: int) -> dict[str, object]:
             selection.sessions[row["session"]], key=lambda thread: (not thread.agent, len(contexts([thread])))
         )
         row["chart"] = charts.context_growth(longest)
+        # A session that is spread over several files has one line, which its layers must match.
+        own = set(chain.from_iterable(bucket.times for bucket in longest.buckets))
+        tracks = [track for track in history.tracks if any(step.at in own for step in track.steps)]
+        contents.stack(row["chart"], series(history._replace(tracks=tracks), row["session"]))
     days = spending.report(selection, periods.daily(selection)).tables[0]
     gaps = misses.gaps(selection).tables[0]
     return {
-        **overview.overview(selection, cap).data(),
+        **overview.overview(selection, ledger.ranking(selection)).data(),
+        "carried": contents.ranked_items(history),
         "headline": overview.headline(selection),
         "costliest": costliest,
         "days": days,

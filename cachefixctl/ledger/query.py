@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from datetime import date
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
+from cachefixctl.ledger import levers
 from cachefixctl.ledger.fitting import fitted_lines
 from cachefixctl.ledger.views import (
     before_after,
@@ -24,6 +25,9 @@ from cachefixctl.term.report import Report
 from cachefixctl.transcripts import history
 from cachefixctl.transcripts.selection import Filters, Selection
 from cachefixctl.transcripts.threads import BILLED, SUBSCRIPTION, UNKNOWN
+
+if TYPE_CHECKING:
+    from cachefixctl.context.history import ContextHistory
 
 JSON_FORMAT = 1
 LIST_PRICES = "Dollars are API list prices. On a subscription they stand for quota."
@@ -63,6 +67,7 @@ class Query(Filters, kw_only=True):
     breakdown: bool
     everything: bool
     use_index: bool
+    replay: bool = False
 
 
 class Ledger:
@@ -73,13 +78,32 @@ class Ledger:
         if query.view == "session" and not query.session:
             query = replace(query, last=1)
         self.query = query
-        self.selection, self.history = history.select(query, keep=query.use_index)
+        self.selection, self.history = history.select(
+            query, keep=query.use_index, with_transcripts=query.replay
+        )
+        self._contexts: dict[Selection, ContextHistory] = {}
         if query.session:
             sessions.require_one(self.selection, query.session)
 
     def parts(self) -> dict[str, Selection]:
         """What to report on separately. The whole selection has an empty name."""
         return self.selection.by_billing() if self.selection.is_mixed else {"": self.selection}
+
+    def contexts(self, selection: Selection) -> "ContextHistory":
+        """Only for a query with `replay`."""
+        from cachefixctl.context.history import of_selection
+
+        if selection not in self._contexts:
+            self._contexts[selection] = of_selection(selection, self.history, keep=self.query.use_index)
+        return self._contexts[selection]
+
+    def ranking(self, selection: Selection) -> list[levers.Lever]:
+        quick = levers.rank(selection, self.query.cap)
+        if not self.query.replay:
+            return quick
+        from cachefixctl.ledger.replayed import refined
+
+        return refined(quick, self.contexts(selection))
 
     def lines(self) -> list[str]:
         notes = [line for note in self.notes() for line in paragraph(note)]
@@ -128,11 +152,11 @@ class Ledger:
     def _report(self, selection: Selection, on_screen: bool = False) -> Report:
         query, view = self.query, self.query.view
         if not view:
-            return overview.overview(selection, query.cap, query.everything)
+            return overview.overview(selection, self.ranking(selection), query.everything)
         if query.split:
             return before_after.before_after(selection, query.split, query, query.cap, query.daily)
         if view == "session":
-            return sessions.detail(selection, query.cap, query.everything)
+            return sessions.detail(selection, self.ranking(selection), query.everything)
         if view in _REPORTS:
             return _REPORTS[view](selection)
         if view == "sessions":

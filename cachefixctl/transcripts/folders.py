@@ -11,9 +11,10 @@ COWORK = "Claude/local-agent-mode-sessions"
 COWORK_PROJECTS = "/.claude/projects/"
 
 
-def config_folders() -> list[Path]:
+def config_folders(*, with_apps: bool = True) -> list[Path]:
     """Those that CLAUDE_CONFIG_DIR lists. If it is unset: ~/.claude, and the other usual ones that exist."""
-    return list({folder.resolve(): folder for folder in _listed() or _usual()}.values())
+    found = _listed() or (_usual() if with_apps else [paths.claude_dir()])
+    return list({folder.resolve(): folder for folder in found}.values())
 
 
 def _listed() -> list[Path]:

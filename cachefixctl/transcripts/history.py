@@ -64,10 +64,10 @@ class History(NamedTuple):
 
 
 def select(
-    filters: Filters, *, keep: bool = True, with_transcripts: bool = False
+    filters: Filters, *, keep: bool = True, with_transcripts: bool = False, with_apps: bool = True
 ) -> tuple[Selection, History]:
     """Read the user's config folders, and choose calls from them at the user's prices."""
-    history = load(config_folders(), keep=keep, with_transcripts=with_transcripts)
+    history = load(config_folders(with_apps=with_apps), keep=keep, with_transcripts=with_transcripts)
     return Selection(history.threads, filters, _prices()), history
 
 

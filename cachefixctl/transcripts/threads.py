@@ -14,7 +14,7 @@ from cachefixd.api.models import min_cached_tokens
 from cachefixd.api.ttl import FIVE_MINUTES, TTL_SECONDS, written_ttl
 
 # Raise this with any change to what is derived here, in `dedupe` or in `misses`. The index then redoes it.
-SUMMARY_VERSION = 3
+SUMMARY_VERSION = 4
 
 # Every time zone's midnight and every quota reset falls on a multiple of this many seconds.
 BUCKET_SECONDS = 300
@@ -43,6 +43,7 @@ class CallBucket(Tokens, array_like=True, gc=False):
     uncached_calls: int = 0
     would_read: int = 0
     would_write: int = 0
+    prompts: int = 0  # calls that answer a prompt rather than a tool's result
 
 
 class Transition(Tokens, array_like=True, gc=False):
@@ -177,6 +178,8 @@ class _ThreadBuilder:
             bucket = self.bucket = self._new_bucket(call, call)
         bucket.times.append(call.at)
         bucket.contexts.append(call.context)
+        if not self.before or not self.before.used_tool or call.events & USER_TURN:
+            bucket.prompts += 1
         for extra in call.extras:
             self._new_bucket(extra, call).at = bucket.at
 

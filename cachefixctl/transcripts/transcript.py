@@ -34,7 +34,11 @@ class _Compressor(threading.local):
         return self._own.compress(data, zstd.ZstdCompressor.FLUSH_FRAME)
 
 
-_COMPRESSOR = _Compressor()
+compress = _Compressor().compress
+
+
+def decompress(body: bytes) -> bytes:
+    return zstd.ZstdDecompressor().decompress(body)
 
 
 class PackedChunk(Struct, array_like=True, gc=False):
@@ -61,7 +65,7 @@ class PackedChunk(Struct, array_like=True, gc=False):
             chunk.skill_tokens,
             max([call.at for call in chunk.calls], default=0.0),
             array("I", [crc32(call.message_id.encode()) for call in chunk.calls]).tobytes(),
-            _COMPRESSOR.compress(body),
+            compress(body),
             chunk.cwd,
         )
 
@@ -70,7 +74,7 @@ class PackedChunk(Struct, array_like=True, gc=False):
 
     def unpack(self) -> tuple[list[TranscriptCall], dict[str, int]]:
         """The chunk's `calls` and `pending`."""
-        return _decode_body(zstd.ZstdDecompressor().decompress(self.body))
+        return _decode_body(decompress(self.body))
 
 
 class Transcript(Struct, array_like=True, gc=False):

@@ -56,6 +56,8 @@ def cuts_of(track: Track, scenario: Scenario) -> dict[int, Cut]:
 
 def _is_taken_off(key: Key, scenario: Scenario) -> bool:
     item = (key.type, key.name)
+    if key.type == parts.MCP and key.detail == parts.DESCRIPTION:
+        return False  # a server whose tools are denied stays connected, so its instructions may stay too
     return item in scenario.without or (key.detail == parts.DESCRIPTION and item in scenario.name_only)
 
 

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from cachefixctl.context import parts, tracks
+from cachefixctl.context.history import ContextHistory
 from cachefixctl.context.parts import Item
-from cachefixctl.whatif.offers import offers
+from cachefixctl.whatif.offers import DAY, FEWEST_DAYS, offers
 from cachefixctl.whatif.replay import Replay, Saving
 from cachefixctl.whatif.scenario import Scenario
+from cachefixd.extensions.tool_defer import DEFAULT_TOOLS
 
 # Replayed: follows from the recorded calls. Ceiling: assumes that the misses go at no cost.
 # Estimate: rests on an assumption about what the model would have done.
@@ -15,9 +17,11 @@ Basis = Literal["replayed", "ceiling", "estimate"]
 
 WINDOWS = (150_000, 200_000, 300_000, 500_000)
 PING_LIMITS = (1, 2, 4, 9, 18)
-RARE_TOOLS = frozenset(
-    Item(parts.TOOL, name) for name in ("Workflow", "ScheduleWakeup", "ReportFindings", "ListAgents")
-)
+# The only built-in tools that are ever switched off or deferred.
+RARE_TOOLS = frozenset(Item(parts.TOOL, name) for name in DEFAULT_TOOLS)
+WORKFLOW = Item(parts.TOOL, "Workflow")
+# The client itself talks to the editor through this server.
+EDITOR_SERVER = Item(parts.MCP, "ide")
 AVOIDABLE_CAUSES = (
     tracks.IDLE,
     tracks.MODEL_SWITCH,
@@ -54,8 +58,22 @@ def levers(replay: Replay, cheaper_model: str | None = None) -> list[Lever]:
     return sorted(best.values(), key=lambda lever: -lever.saving.low)
 
 
+def removable(history: ContextHistory) -> frozenset[Item]:
+    """The unused items that are still on offer, and that a setting can take off or shorten."""
+    found = offers(history).values()
+    recent = max((offer.last for offer in found), default=0) - FEWEST_DAYS * DAY
+    unused = (offer.item for offer in found if offer.is_unused and offer.last >= recent)
+    return frozenset(
+        item
+        for item in unused
+        if item in RARE_TOOLS
+        or (item.type == parts.SKILL and not item.plugin)  # `skillOverrides` does not reach a plugin's
+        or (item.type == parts.MCP and item != EDITOR_SERVER)
+    )
+
+
 def _candidates(replay: Replay, cheaper_model: str | None) -> Iterator[tuple[str, Basis, Scenario]]:
-    unused = [item for item, offer in offers(replay.history).items() if offer.is_unused]
+    unused = removable(replay.history)
 
     def of_type(wanted: str) -> frozenset[Item]:
         return frozenset(item for item in unused if item.type == wanted)
@@ -64,7 +82,7 @@ def _candidates(replay: Replay, cheaper_model: str | None) -> Iterator[tuple[str
         yield "context-cap", "replayed", Scenario(window=size)
     yield "hidden-skills", "replayed", Scenario(name_only=of_type(parts.SKILL))
     yield "unused-mcp-servers", "replayed", Scenario(without=of_type(parts.MCP))
-    yield "unused-tools", "replayed", Scenario(without=of_type(parts.TOOL) & RARE_TOOLS)
+    yield "unused-tools", "replayed", Scenario(without=of_type(parts.TOOL))
     yield "tool-defer", "replayed", Scenario(deferred=RARE_TOOLS)
     for lifetime in ("5m", "1h"):
         yield f"ttl-{lifetime}", "replayed", Scenario(ttl=lifetime)

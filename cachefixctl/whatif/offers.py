@@ -51,6 +51,8 @@ def offers(history: ContextHistory) -> dict[Item, Offer]:
     # A plugin's skill can be called without the plugin's name.
     short = {Item(item.type, item.name.partition(":")[2]): item for item in found if item.plugin}
     for item, count in uses.items():
+        if item.name.startswith("mcp__"):  # a server's prompt, typed as a slash command
+            item = parts.tool_item(item.name)
         if used := found.get(item) or found.get(short.get(item, item)):
             used.uses += count
     return found

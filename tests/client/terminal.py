@@ -12,8 +12,8 @@ from tests.support.daemon import wait_until
 
 
 @contextmanager
-def interactive(client, prompt, steps=(), *arguments):
-    """Start with this prompt, and enter the block once the transcript holds the model's last reply."""
+def interactive(client, prompt, steps=(), *arguments, until=None):
+    """Start with this prompt. Enter the block once the last reply is in the transcript, or `until()`."""
     state = client.config / ".claude.json"
     answered_dialogs = {
         "hasCompletedOnboarding": True,
@@ -36,7 +36,12 @@ def interactive(client, prompt, steps=(), *arguments):
         reader = threading.Thread(target=_save_screen, args=[screen, client.home / "client.screen"])
         reader.start()
         try:
-            client.session_id = wait_until(lambda: _finished(client)[finished_before:], "the last reply")[-1]
+            if until:
+                wait_until(until, "the awaited event")
+            else:
+                client.session_id = wait_until(lambda: _finished(client)[finished_before:], "the last reply")[
+                    -1
+                ]
             yield
         finally:
             os.killpg(process.pid, signal.SIGKILL)

@@ -18,7 +18,7 @@ LEVERS_ON_SCREEN = 5
 BAR_WIDTH = 24
 
 
-def overview(selection: Selection, cap: int, everything: bool = False) -> Report:
+def overview(selection: Selection, ranking: list[levers.Lever], everything: bool = False) -> Report:
     total = selection.total
     split = [
         {"kind": kind, "tokens": tokens, "usd": total.if_priced(usd), "share": ratio(usd, total.dollars)}
@@ -26,7 +26,7 @@ def overview(selection: Selection, cap: int, everything: bool = False) -> Report
     ]
     ranked = [
         {**lever._asdict(), "usd": rounded(lever.usd), "share": ratio(lever.usd, total.dollars)}
-        for lever in levers.rank(selection, cap)
+        for lever in ranking
     ]
     by_model = selection.bills(lambda thread, item: (item.model, "subagent" if thread.agent else "main"))
     models = [
@@ -107,6 +107,8 @@ def _lever_lines(ranked: list[Row], everything: bool) -> Iterator[str]:
         yield from paragraph(
             f"Would have cost more: {', '.join(costlier if everything else costlier[:2])}.", "  "
         )
+    if shown:
+        yield "  `cachefixctl tune` replays your history for one plan, net of what it costs."
     if not everything:
         yield "  Add --all for every lever and each model; --help lists the other views."
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from cachefixctl.ledger.fitting import project_label
+from cachefixctl.ledger.levers import Lever
 from cachefixctl.ledger.views import misses, overview, shares, spending
 from cachefixctl.ledger.views.spending import FIGURE_KEYS, Grouping
 from cachefixctl.term.figures import tokens as compact
@@ -91,9 +92,9 @@ def require_one(selection: Selection, prefix: str) -> None:
         )
 
 
-def detail(selection: Selection, cap: int, everything: bool) -> Report:
+def detail(selection: Selection, ranking: list[Lever], everything: bool) -> Report:
     """The overview of a selection that holds one session at most, with its threads and misses."""
-    summary = overview.overview(selection, cap, everything)
+    summary = overview.overview(selection, ranking, everything)
     row = next(iter(spending.rows_of(selection, sessions(selection), "time").values()), None)
     versions = list(dict.fromkeys(bucket.version for bucket in buckets(selection.threads) if bucket.version))
     tables = [

@@ -1,0 +1,164 @@
+"""The steps of `cachefixctl tune --apply`."""
+
+import subprocess
+import time
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from cachefixctl.claude_code.settings import managed_documents
+from cachefixctl.install import config, configure
+from cachefixctl.install.editor import Editor
+from cachefixctl.install.prompts import show_diffs
+from cachefixctl.term.layout import print_lines
+from cachefixctl.term.output import say
+from cachefixctl.tune import report, running
+from cachefixctl.tune.edits import Edit
+from cachefixctl.tune.plan import Plan, Priced
+from cachefixctl.tune.receipt import Applied, Receipt, own_folder
+from cachefixd.base import paths
+from cachefixd.base.errors import UserError
+from cachefixd.settings.edit import set_values
+from cachefixd.settings.keys import switch_of
+
+
+def apply(plan: Plan, names: Collection[str], *, yes: bool, dry_run: bool, now: bool) -> None:
+    """`names` chooses among all the priced changes. Without any, the recommended ones are offered."""
+    offered = _offered(plan, names)
+    if not offered:
+        print_lines(report.lines(plan))
+        return
+    if plan.wanted_project and not plan.situation.project:
+        raise UserError(
+            f"--project {plan.wanted_project} is not one folder on this machine, so there is no"
+            " settings file to change. Give the project's path, such as `--project .`"
+        )
+    if not paths.claude_dir().is_dir():
+        raise UserError(
+            "CLAUDE_CONFIG_DIR lists several folders. Set it to the one whose settings are to change."
+        )
+    Receipt.read()  # a damaged one must stop us before the questions
+    if not dry_run and any(each.change.edits for each in offered):
+        _require_private(plan.situation.file)
+    chosen = list(_chosen(plan, offered, ask=not (yes or dry_run), now=now))
+    in_settings = [each for each in chosen if each.change.edits]
+    switches = {switch_of(each.change.extension): True for each in chosen if each.change.extension}
+    # The file is read afresh: Claude Code may have saved it while we asked.
+    editor = Editor(plan.situation.file, with_backup=plan.situation.project is None)
+    made = [_record(plan, each, editor.path, _make(each, editor)) for each in in_settings]
+    if dry_run:
+        show_diffs([editor.change().diff(), set_values(switches, dry_run=True) if switches else ""])
+        return
+    if not chosen:
+        say("Nothing was changed.")
+        return
+    editor.change().check()
+    made += [_record_extension(plan, each) for each in chosen if each.change.extension]
+    # The receipt goes first: after a crash, it may list too much but never too little.
+    receipt = Receipt.read()
+    receipt.applied += made
+    if in_settings:
+        receipt.originals.setdefault(str(editor.path), []).append(editor.document.original)
+    receipt.write()
+    if in_settings:
+        editor.save()
+        say(f"Updated {editor.path}.")
+        if plan.situation.project and _git(editor.path, "check-ignore", "--quiet") == 1:
+            say("Git does not ignore that file. It is personal, so keep it out of your commits.")
+    if switches:
+        configure.change(switches, f"Enabled {', '.join(key[1] for key in switches)}.", dry_run=False)
+    say(
+        "New sessions use this. In a week or so, `cachefixctl tune` will compare the bill with its"
+        " prediction. `cachefixctl tune --undo` takes the changes back."
+    )
+    if plan.proxy and plan.proxy.is_recommended:
+        say("The daemon would pay too, but only `cachefixctl setup` installs it.")
+
+
+def _offered(plan: Plan, names: Collection[str]) -> list[Priced]:
+    if not names:
+        return plan.recommended
+    priced = {each.change.name: each for each in (*plan.recommended, *plan.blocked, *plan.trade_offs)}
+    for name in names:
+        if name not in priced:
+            known = f"It has {', '.join(priced)}." if priced else "`cachefixctl tune` says why it has none."
+            raise UserError(f"The plan has no change called {name!r}. {known}")
+        if obstacle := priced[name].change.obstacle:
+            raise UserError(f"Cannot apply {name}. {obstacle}")
+    return [each for name, each in priced.items() if name in names]
+
+
+def _chosen(plan: Plan, offered: list[Priced], *, ask: bool, now: bool) -> Iterator[Priced]:
+    sessions = running.open_sessions(plan.history.selection, plan.situation.project)
+    for each in offered:
+        print_lines(report.change_lines(plan, each))
+        warning = running.warning(sessions, each.change.disturbs_above)
+        if warning and not (ask or now):
+            say(f"This one waits: {warning} Run this again once they have ended, or add --now.\n")
+            continue
+        if warning:
+            say(warning)
+        if not ask or _confirm(default=not warning):
+            yield each
+        click.echo()
+
+
+def _confirm(*, default: bool) -> bool:
+    try:
+        return click.confirm("Apply it?", default=default)
+    except click.Abort:
+        click.echo()
+        raise UserError("No answer, so nothing was changed. --yes answers in advance.") from None
+
+
+def _make(priced: Priced, editor: Editor) -> list[Edit]:
+    """What the file already has is the user's own, and is not recorded."""
+    document = editor.document
+    return [edit.make(document) for edit in priced.change.edits if not edit.is_in(document.data)]
+
+
+def _record(plan: Plan, priced: Priced, file: Path, edits: list[Edit]) -> Applied:
+    project = plan.situation.project
+    return Applied(
+        name=priced.change.name,
+        title=priced.change.title,
+        at=time.time(),
+        claude_dir=own_folder(),
+        project=str(project) if project else None,
+        file=str(file),
+        edits=edits,
+        is_extension=priced.change.extension is not None,
+        low=plan.share(priced.saving.low),
+        high=plan.share(priced.saving.high),
+    )
+
+
+def _record_extension(plan: Plan, priced: Priced) -> Applied:
+    key = switch_of(priced.change.extension or "")
+    return _record(
+        plan, priced, paths.config_file(), [Edit(key, True, before=config.saved_values().get(key))]
+    )
+
+
+def _require_private(file: Path) -> None:
+    """A link can lead to a file that others share."""
+    target = file.resolve()
+    if target in [each.path.resolve() for each in managed_documents()]:
+        raise UserError(f"{target} is your administrator's, so it was left alone.")
+    if _git(target, "ls-files", "--error-unmatch") == 0:
+        raise UserError(
+            f"{target} is tracked by git, so it was left alone. See --dry-run and edit it by hand,"
+            " or tune one project with --project."
+        )
+
+
+def _git(file: Path, *arguments: str) -> int | None:
+    """The exit status of a question about `file`. None without git, or without the file's folder."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        command = ["git", "-c", "core.fsmonitor=false", *arguments, "--", file.name]
+        return subprocess.run(
+            command, cwd=file.parent, capture_output=True, stdin=subprocess.DEVNULL
+        ).returncode
+    return None

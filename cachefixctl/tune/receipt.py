@@ -1,0 +1,55 @@
+"""The receipt: what `tune` changed and what it predicted. The fields are a stored format."""
+
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from cachefixctl.claude_code.file_change import FileChange, contents
+from cachefixctl.tune import receipt_file
+from cachefixctl.tune.edits import Edit
+from cachefixd.base import paths
+from cachefixd.base.errors import UserError
+
+
+class Applied(Struct, kw_only=True):
+    name: str
+    title: str
+    at: float
+    claude_dir: str
+    project: str | None
+    file: str
+    edits: list[Edit]
+    is_extension: bool  # then `file` is our own config
+    low: float  # the predicted saving, as shares of the bill
+    high: float
+
+
+class Receipt(Struct):
+    version: Literal[1] = 1
+    applied: list[Applied] = []  # oldest first
+    # Each file's bytes before each of our edits, so that an undo can restore its layout. None: no file.
+    originals: dict[str, list[bytes | None]] = {}
+
+    @classmethod
+    def read(cls) -> "Receipt":
+        try:
+            return msgspec.json.decode(contents(receipt_file()) or b"{}", type=cls)
+        except msgspec.DecodeError as error:
+            raise UserError(
+                f"{receipt_file()} is damaged or from a newer cachefix: {error}. Move it away and try again;"
+                " what `tune` changed must then be taken out of the settings by hand."
+            ) from error
+
+    def write(self) -> None:
+        files = {each.file for each in self.applied}
+        self.originals = {file: versions for file, versions in self.originals.items() if file in files}
+        FileChange.of(receipt_file(), msgspec.json.encode(self) if self.applied else None).apply()
+
+    def own(self) -> list[Applied]:
+        """The changes that were made for the Claude Code folder in use."""
+        return [each for each in self.applied if each.claude_dir == own_folder()]
+
+
+def own_folder() -> str:
+    return str(paths.claude_dir().resolve())

@@ -59,7 +59,11 @@ class Commands(click.Group):
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__)
 def cli() -> None:
-    """Control cachefixd, and see where Claude Code's money goes."""
+    """Lower your Claude Code bill. Start with `cachefixctl tune`.
+
+    It replays your own history and finds the settings that pay. `context` and `ledger` show where the money
+    goes. None of these needs the daemon, cachefixd, which `setup` installs.
+    """
 
 
 def main() -> None:

@@ -7,18 +7,20 @@ from cachefixctl.term.output import json_option
 @click.command()
 @json_option
 def command(as_json: bool) -> None:
-    """Compare simulated bills with and without cachefixd.
+    """Try tune and the daemon on made-up data.
 
-    Plays a made-up conversation against a stand-in for the API, directly and through a real daemon in a
-    temporary folder. It needs no key and no network, and leaves nothing behind.
+    It runs `tune` on made-up history. Then it plays a made-up conversation against a stand-in for the API,
+    directly and through a real daemon in a temporary folder.
+
+    It needs no key and no network, and leaves nothing behind.
     """
     from cachefixctl.demo.play import run
     from cachefixctl.demo.report import lines
     from cachefixctl.experiments.processes import interruptible
 
     with interruptible():
-        report = run()
+        plan, report = run()
     if as_json:
         print_json(report)
     else:
-        print_lines(lines(report))
+        print_lines(lines(plan, report))

@@ -19,7 +19,10 @@ from cachefixctl.term.output import dry_run_option
 def command(
     hooks: bool, no_proxy: bool, no_service: bool, no_statusline: bool, undo: bool, yes: bool, dry_run: bool
 ) -> None:
-    """Install the service and point Claude Code at it."""
+    """Install the service and point Claude Code at it.
+
+    Run `cachefixctl tune` first. It needs no daemon, and says whether one would pay for you.
+    """
     from cachefixctl.install import setup
     from cachefixctl.install import undo as undoing
 

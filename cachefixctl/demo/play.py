@@ -5,13 +5,18 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from cachefixctl.daemon import client
+from cachefixctl.demo import history
 from cachefixctl.demo.report import Repair, Report, SceneReport
 from cachefixctl.demo.sandbox import sandbox
 from cachefixctl.demo.story import MODEL, SCENES
 from cachefixctl.simulator import Bill, Exchange, Simulator, serve
 from cachefixctl.simulator.conversation import Conversation, in_process, over_http, reader
 from cachefixctl.simulator.transports import Transport
+from cachefixctl.transcripts.selection import Filters
+from cachefixctl.tune import report as plan_report
+from cachefixctl.tune.plan import Plan, make_plan
 from cachefixd.accounting.reports import Repaired
+from cachefixd.base import paths
 
 
 class PlayedScene(NamedTuple):
@@ -22,19 +27,22 @@ class PlayedScene(NamedTuple):
     ended: float
 
 
-def run() -> Report:
+def run() -> tuple[Plan, Report]:
     with serve(Simulator(reader)) as server, sandbox(server.url) as daemon:
+        history.write(paths.claude_dir())  # in the sandbox's home
+        plan = make_plan(Filters())
         api = Simulator(reader)
         routes = {"direct": _play(api, in_process(api))}
         routes["cachefixd"] = _play(server.api, over_http(daemon.url))
         client.enable("read-dedupe", at=daemon.control)
         server.api = Simulator(reader)  # each route starts with a cold cache
         routes["read-dedupe"] = _play(server.api, over_http(daemon.url))
-        return _report(routes, client.why(at=daemon.control).repairs)
+        return plan, _report(plan, routes, client.why(at=daemon.control).repairs)
 
 
-def _report(routes: dict[str, list[PlayedScene]], repairs: list[Repaired]) -> Report:
+def _report(plan: Plan, routes: dict[str, list[PlayedScene]], repairs: list[Repaired]) -> Report:
     return Report(
+        tune=plan_report.data(plan) | {"file": None},
         model=MODEL,
         calls=sum(len(scene.calls) for scene in routes["direct"]),
         bills={

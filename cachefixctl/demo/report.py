@@ -1,5 +1,7 @@
 """The report of `demo`."""
 
+from typing import Any
+
 import msgspec
 
 from cachefixctl.demo.story import CURRENT, OLDER, RELEASES
@@ -7,6 +9,8 @@ from cachefixctl.simulator import Bill
 from cachefixctl.term.figures import dollars
 from cachefixctl.term.layout import bold, columns, styled
 from cachefixctl.term.prose import paragraph
+from cachefixctl.tune import report as plan_report
+from cachefixctl.tune.plan import Plan
 from cachefixd.prompt.reminders import unwrap
 
 _CLIENTS = {(): "", RELEASES: "all", OLDER: "older", CURRENT: "current"}
@@ -27,20 +31,29 @@ class SceneReport(msgspec.Struct, kw_only=True):
 
 class Report(msgspec.Struct, kw_only=True):
     simulated: bool = True
+    tune: dict[str, Any]  # as from `cachefixctl tune --json`
     model: str
     calls: int
     bills: dict[str, Bill]  # by route
     scenes: list[SceneReport]
 
 
-def lines(report: Report) -> list[str]:
-    direct, proxied, deduped = (bill.dollars for bill in report.bills.values())
+def lines(plan: Plan, report: Report) -> list[str]:
     return [
-        bold(f"Simulated bill: {dollars(direct)} direct, {dollars(proxied)} through cachefixd")
-        + f" ({1 - proxied / direct:.0%} less)",
+        styled("── `cachefixctl tune`, on made-up history ──", "cyan"),
+        *plan_report.headline(plan),
+        "",
+        *(line for each in plan.recommended for line in plan_report.change_lines(plan, each)),
+        "",
+        *paragraph("Your figure will differ. Long sessions gain most, and short ones little or nothing."),
+        "",
+        styled("── The daemon, which is optional, on a conversation packed with drift ──", "cyan"),
         *paragraph(
-            f"A made-up conversation of {report.calls} calls, played through a real daemon against a "
-            f"stand-in for the API, at {report.model} list prices. Nothing left this machine."
+            f"{report.calls} made-up calls, played through a real daemon against a stand-in for the API, at "
+            f"{report.model} list prices. Nothing left this machine. They show how repairs work, and not "
+            f"what you would save: Claude Code {CURRENT[0]} (current) keeps its cache on most resumes. "
+            f"{' and '.join(OLDER)} (older), which SDK programs and CI jobs pin, lose it on most. "
+            "read-dedupe is off by default, and saves little on real sessions."
         ),
         "",
         *_table(report),
@@ -48,16 +61,11 @@ def lines(report: Report) -> list[str]:
         bold("What was repaired, and what the model was told"),
         *(line for scene in report.scenes for line in _repaired(scene)),
         "",
-        bold("Your saving will differ"),
-        *paragraph(
-            f"This conversation is packed with drift. Claude Code {CURRENT[0]} (current) keeps its cache on "
-            f"most resumes; {' and '.join(OLDER)} (older), which SDK programs and CI jobs pin, lose it on "
-            f"most. read-dedupe is off by default; with it the bill is {1 - deduped / direct:.0%} less."
-        ),
-        "",
+        bold("Next"),
         *columns(
             [
-                ("cachefixctl ledger", "what misses have cost you so far, from your transcripts"),
+                ("cachefixctl tune", "your own plan, and whether the daemon would pay"),
+                ("cachefixctl context", "what you pay to carry in the context"),
                 ("cachefixctl setup", "put cachefixd in front of Claude Code"),
             ],
             indent=2,

@@ -22,7 +22,7 @@ def sandbox(upstream: str) -> Iterator[Sandbox]:
     with ExitStack() as stack:
         home = stack.enter_context(private.socket_folder("cachefix-demo-"))
         # This process gets it too, or it would write the price table into the user's cache folder.
-        environment = {"HOME": str(home), "CACHE_FIX_PROXY_UPSTREAM": upstream}
+        environment = {"HOME": str(home), "PATH": str(home), "CACHE_FIX_PROXY_UPSTREAM": upstream}
         stack.enter_context(_environment(environment))
         log = home / "cachefixd.log"
         # An interruption here would leave a daemon running, which recreates the folder after its removal.

@@ -21,6 +21,11 @@ from cachefixd.base.errors import UserError
 from cachefixd.settings.edit import set_values
 from cachefixd.settings.secrets import redacted
 
+TUNE_FIRST = (
+    "Most savings come from settings, and need no daemon. `cachefixctl tune` finds yours, and says whether"
+    " the daemon would add to them.\n"
+)
+
 
 @dataclass(frozen=True)
 class Choices:
@@ -43,6 +48,8 @@ def set_up(choices: Choices, *, yes: bool, dry_run: bool) -> None:
         if plan:
             deploy.check_ready(plan, manager)
     if plan:
+        if not is_routed(before):
+            say(TUNE_FIRST)
         _describe(plan)
         if not is_routed(before):
             say(f"\n{routing.COSTS}{leaving.BYPASS_WARNING}\n")

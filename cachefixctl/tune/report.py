@@ -32,7 +32,7 @@ def lines(plan: Plan) -> list[str]:
         )
     quota = ", which on a subscription stand for quota" if plan.situation.billing == SUBSCRIPTION else ""
     blocks = [
-        list(_headline(plan)),
+        list(headline(plan)),
         _section("Recommended", [line for each in plan.recommended for line in change_lines(plan, each)]),
         _section("On top of that, with the daemon", list(_proxy_lines(plan))),
         _section(
@@ -59,14 +59,14 @@ def _span(plan: Plan) -> str:
     return f"{counted(len(plan.history.selection.sessions), 'session')} over {counted(int(plan.days), 'day')}"
 
 
-def _headline(plan: Plan) -> Iterator[str]:
+def headline(plan: Plan) -> Iterator[str]:
     if plan.total:
         saved = amount(plan, plan.total.low, plan.total.high)
         yield bold(f"{counted(len(plan.recommended), 'change')} would save {saved}.")
     else:
         yield bold("No setting that can be changed now would save enough to be worth it.")
     yield from paragraph(
-        f"Your history: {dollars(plan.bill)} for {_span(plan)}, or {_money(plan.monthly(plan.bill))} a month."
+        f"The history: {dollars(plan.bill)} for {_span(plan)}, or {_money(plan.monthly(plan.bill))} a month."
     )
 
 

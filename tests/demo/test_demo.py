@@ -22,6 +22,8 @@ def test_every_drift_costs_direct_and_none_costs_through_the_daemon(home):
 
     direct, proxied, deduped = report["bills"].values()
     assert report["simulated"]
+    advised = [each["name"] for each in report["tune"]["changes"] if each["status"] == "recommended"]
+    assert advised == ["window", "skills", "workflows", "tools"]
     assert direct["rewritten_tokens"] > 50_000
     assert proxied["rewritten_tokens"] == deduped["rewritten_tokens"] == 0
     assert direct["dollars"] > proxied["dollars"] > deduped["dollars"] > 0
@@ -45,7 +47,8 @@ def test_it_says_that_it_is_simulated_and_fits_80_columns(home):
     deep = home / ("long" * 25)  # too long to hold a socket
     deep.mkdir()
     text = ctl("demo", env={"TMPDIR": str(deep)}).stdout
-    assert text.startswith("Simulated bill: $")
+    assert text.startswith("── `cachefixctl tune`, on made-up history")
+    assert "Simulated bill" in text
     assert max(map(len, text.splitlines())) <= 80
     assert "\x1b" not in text
     assert "> - Keep prices in whole cents." in text

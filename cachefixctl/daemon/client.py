@@ -92,6 +92,11 @@ def probe(*, at: Socket = None) -> Probe:
     return _decoded(post("/probe", at=at), Probe)
 
 
+def test_alert(*, at: Socket = None) -> list[str]:
+    """The channels that it was delivered to."""
+    return _decoded(post("/alert-test", at=at), list[str])
+
+
 def get(path: str, *, at: Socket = None, timeout: float = TIMEOUT_SECONDS) -> Any:
     """The reply as plain JSON. Commands use the typed functions above."""
     return _request("GET", path, at, timeout)

@@ -3,15 +3,18 @@
 import operator
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 import msgspec
 
 from cachefixctl.spending import regression
+from cachefixctl.spending.accounts import Calls
 from cachefixd.accounting.calls import CallRecord
-from cachefixd.accounting.reports import Totals
+from cachefixd.accounting.reports import AccountReport, Totals
 from cachefixd.accounting.totals import CallSpend
+from cachefixd.api.account import Account
+from cachefixd.api.forecast import QuotaHistory
 from cachefixd.api.prices import MILLION, Prices, Rates, token_counts
 from cachefixd.api.quota import Quota
 
@@ -47,12 +50,19 @@ class Weights(msgspec.Struct, kw_only=True):
     kinds: dict[str, Weight]
 
 
+class AccountQuota(AccountReport, kw_only=True):
+    weights: Weights
+
+
 class QuotaReport(msgspec.Struct, kw_only=True):
+    """`totals`, `quota` and `weights` are those of the first of `accounts`, if there is one."""
+
     since: float
     subscriber: bool
     totals: Totals
     quota: Quota | None  # the latest reading
     weights: Weights
+    accounts: list[AccountQuota] = []  # those that have a quota, the one used last first
 
 
 class _Reading(NamedTuple):
@@ -60,22 +70,50 @@ class _Reading(NamedTuple):
     tokens: list[float]
 
 
-def quota_report(records: Sequence[CallRecord], prices: Prices, since: float) -> QuotaReport:
-    spend = CallSpend()
-    for record in records:
-        spend.add(record, prices)
-    readings = (record.quota for record in records if record.quota)
+def quota_report(calls: Calls, prices: Prices, since: float, now: float) -> QuotaReport:
+    accounts = [
+        _account_quota(account, records, prices, now)
+        for account, records in calls.items()
+        if any(record.quota for record in records)
+    ]
+    first = accounts[0] if accounts else None
     return QuotaReport(
         since=since,
-        subscriber=any(record.subscriber for record in records),
-        totals=spend.totals(),
-        quota=max(readings, key=lambda quota: quota.seen_at, default=None),
+        subscriber=any(account.billing == "subscription" for account in calls),
+        totals=first.totals if first else _totals(chain(*calls.values()), prices),
+        quota=first.quota if first else None,
+        weights=first.weights if first else weigh((), prices),
+        accounts=accounts,
+    )
+
+
+def _account_quota(account: Account, records: list[CallRecord], prices: Prices, now: float) -> AccountQuota:
+    history = QuotaHistory()
+    for quota in sorted((record.quota for record in records if record.quota), key=lambda each: each.seen_at):
+        history.add(quota, now)
+    return AccountQuota(
+        id=account.id,
+        billing=account.billing,
+        label=account.label,
+        last_used=records[-1].started,
+        last_session=records[-1].session_id,
+        quota=history.latest,
+        warning=history.latest.warning(now) if history.latest else None,
+        forecasts=history.forecasts(now),
+        totals=_totals(records, prices),
         weights=weigh(records, prices),
     )
 
 
+def _totals(records: Iterable[CallRecord], prices: Prices) -> Totals:
+    spend = CallSpend()
+    for record in records:
+        spend.add(record, prices)
+    return spend.totals()
+
+
 def weigh(records: Iterable[CallRecord], prices: Prices) -> Weights:
-    """For the account that was used last."""
+    """For the organisation that was used last."""
     runs = _runs(records)
     used: Counter[str | None] = Counter()
     for run in runs:

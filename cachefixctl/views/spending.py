@@ -3,13 +3,13 @@
 import time
 from collections.abc import Sequence
 
-from cachefixctl.spending.bill import CostReport
-from cachefixctl.spending.quota_weights import QuotaReport, Weight
+from cachefixctl.spending.bill import Bill, CostReport
+from cachefixctl.spending.quota_weights import QuotaReport, Weight, Weights
 from cachefixctl.term.figures import dollars
 from cachefixctl.term.layout import bold, columns, counted
 from cachefixctl.term.text import printable
 from cachefixctl.views import usage
-from cachefixd.accounting.reports import TelemetryReport, Totals
+from cachefixd.accounting.reports import Totals
 
 _KINDS = {
     "cache_read": "cache read",
@@ -18,6 +18,7 @@ _KINDS = {
     "input": "uncached input",
     "output": "output",
 }
+_BILLINGS = {"billed": "Billed", "subscription": "Subscription"}
 _NO_CALLS = "No calls {}. Try a longer --since, or `cachefixctl doctor` if Claude Code has been in use."
 
 
@@ -25,18 +26,17 @@ def cost_lines(report: CostReport, asked: float) -> list[str]:
     totals, period = report.totals, _period(report.since, asked)
     if not totals.calls:
         return _notes(_NO_CALLS.format(period))
-    failed = f" ({totals.errors:,} failed)" if totals.errors else ""
-    amount = _cost(totals)
-    headline = f"{bold(amount[:1].upper() + amount[1:])} for {counted(totals.calls, 'call')}"
-    groups = [
-        (printable(name), f"{group.calls:,}", _share(group.hit_rate), _cost(group))
-        for name, group in report.groups.items()
-    ]
-    kinds = [
-        (label, f"{item.count:,}", "unpriced" if item.dollars is None else dollars(item.dollars))
-        for kind, label in (_KINDS | {"web_searches": "web searches"}).items()
-        if (item := report.kinds[kind]).count
-    ]
+    bills = _titled_bills(report)
+    if len(bills) == 1:
+        found = [f"{_headline(totals)} {period}", *_bill_tables(report, report.by), ""]
+    else:
+        found = [
+            *_notes(period.capitalize()),
+            *columns([(title, _headline(bill.totals)) for title, bill in bills.items()], indent=2),
+            "",
+        ]
+        for title, bill in bills.items():
+            found += [bold(title), *_bill_tables(bill, report.by)[1:], ""]
     notes = [
         "On a subscription, dollars are list-price equivalents of quota, not charges."
         if report.subscriber
@@ -50,32 +50,59 @@ def cost_lines(report: CostReport, asked: float) -> list[str]:
             'Add a [prices."MODEL"] table with `input` and `output` to the file that '
             "`cachefixctl config path` names."
         )
+    if len(bills) < len(report.accounts) and report.by != "account":
+        notes.append(f"These are {len(report.accounts):,} accounts. `--by account` lists them.")
+    return [*found, *_notes(*notes)]
+
+
+def _titled_bills(report: CostReport) -> dict[str, Bill]:
+    """One for each account, or if that would be too many, for each kind of billing."""
+    if report.by != "account" and len(report.accounts) <= usage.MAX_ACCOUNTS_SHOWN:
+        return {printable(account.label): account for account in report.accounts}
+    return {_BILLINGS[billing]: bill for billing, bill in report.by_billing.items()}
+
+
+def _headline(totals: Totals) -> str:
+    amount, failed = _cost(totals), f" ({totals.errors:,} failed)" if totals.errors else ""
+    return f"{bold(amount[:1].upper() + amount[1:])} for {counted(totals.calls, 'call')}{failed}"
+
+
+def _bill_tables(bill: Bill, by: str) -> list[str]:
+    groups = [
+        (printable(name), f"{group.calls:,}", _share(group.hit_rate), _cost(group))
+        for name, group in bill.groups.items()
+    ]
+    kinds = [
+        (label, f"{item.count:,}", "unpriced" if item.dollars is None else dollars(item.dollars))
+        for kind, label in (_KINDS | {"web_searches": "web searches"}).items()
+        if (item := bill.kinds[kind]).count
+    ]
     return [
-        f"{headline}{failed} {period}",
-        *_table((report.by.upper(), "CALLS", "HIT RATE", "COST"), groups),
+        *_table((by.upper(), "CALLS", "HIT RATE", "COST"), groups),
         *_table(("KIND", "COUNT", "COST"), kinds),
-        "",
-        *_notes(*notes),
     ]
 
 
 def quota_lines(report: QuotaReport, asked: float) -> list[str]:
-    period, weights = _period(report.since, asked), report.weights
+    period = _period(report.since, asked)
     if not report.totals.calls:
         return _notes(_NO_CALLS.format(period))
     if not report.quota:
         return _notes(f"No call {period} reported a quota: only subscriptions do. Try `cachefixctl cost`.")
-    telemetry = TelemetryReport(quota=report.quota, subscriber=report.subscriber, totals=report.totals)
-    now = [bold(period.capitalize()), *columns(usage.rows(telemetry), indent=2)]
+    found = [bold(period.capitalize())]
+    for account in report.accounts:
+        found += [*columns(usage.account_rows(account), indent=2), "", *_weight_lines(account.weights), ""]
+    return found[:-1]
+
+
+def _weight_lines(weights: Weights) -> list[str]:
     evidence = f"{counted(weights.calls, 'usable call')}, over a rise of {weights.rise_percent:g}%"
     if all(weight.estimate is None for weight in weights.kinds.values()):
         advice = f"Weights: not enough data ({evidence} in the five-hour quota). Try a longer --since."
-        return [*now, "", *_notes(advice)]
+        return _notes(advice)
     rows = [_weight(label, weights.kinds[kind]) for kind, label in _KINDS.items()]
     model = printable(weights.model or "the main model")
     return [
-        *now,
-        "",
         bold(f"Estimated share of the five-hour quota per million tokens of {model}"),
         *_table(("KIND", "TOKENS", "WEIGHT", "95% INTERVAL", "IF AS PRICED"), [row for row in rows if row]),
         "",

@@ -43,7 +43,11 @@ def warnings(status: Status) -> Iterator[str]:
     telemetry, pipeline = status.telemetry, status.pipeline
     if status.upstream_error:
         yield f"The last request failed: {status.upstream_error}. Run `cachefixctl doctor`."
-    if telemetry.warning:
+    if len(telemetry.accounts) > 1:
+        for account in telemetry.accounts:
+            if account.warning:
+                yield f"Quota of {account.label}: {account.warning.message}."
+    elif telemetry.warning:
         yield f"Quota: {telemetry.warning.message}."
     if status.config_error:
         yield f"The last good settings are in force. {status.config_error} Then run `cachefixctl reload`."
@@ -51,6 +55,8 @@ def warnings(status: Status) -> Iterator[str]:
         yield "No new edits are made, though earlier ones are replayed. Run `cachefixctl resume` to go on."
     if pipeline.fault:
         yield f"New edits are paused: {pipeline.fault}."
+    if pipeline.loss:
+        yield pipeline.loss
     if telemetry.fault:
         yield f"Telemetry: {telemetry.fault}."
     if telemetry.unrecorded:

@@ -1,33 +1,74 @@
-"""Quota, cache and cost, as `status`, `stats` and `top` show them."""
+"""Quota, cache and cost, as `status`, `stats`, `top` and `quota` show them."""
 
 import time
 
 from cachefixctl.term.figures import dollars, span
-from cachefixctl.term.layout import counted, styled
-from cachefixctl.term.text import printable
-from cachefixd.accounting.reports import TelemetryReport, Totals
-from cachefixd.api.quota import Window, percent
+from cachefixctl.term.layout import bold, counted, styled
+from cachefixctl.term.text import printable, short_id
+from cachefixd.accounting.reports import AccountReport, TelemetryReport, Totals
+from cachefixd.api.forecast import Forecast
+from cachefixd.api.quota import Quota, Window, percent
 
+MAX_ACCOUNTS_SHOWN = 5
 _BAR_CELLS = 20
 
+Rows = list[tuple[str, str]]
 
-def rows(telemetry: TelemetryReport) -> list[tuple[str, str]]:
-    totals = telemetry.totals
-    found = [("" if index else "Quota", line) for index, line in enumerate(_quota(telemetry))]
-    found.append(("Cache", _cache(totals)))
-    if totals.dollars is not None or totals.unpriced_models:
-        found.append(("Cost", _cost(totals, telemetry.subscriber)))
+
+def rows(telemetry: TelemetryReport) -> Rows:
+    """With several accounts, each has rows of its own under its name, and an empty row on either side."""
+    accounts = telemetry.accounts
+    if len(accounts) <= 1:
+        forecasts = accounts[0].forecasts if accounts else []
+        return _figures(telemetry.quota, forecasts, telemetry.totals, telemetry.subscriber)
+    found = [("", "")]
+    for account in accounts[:MAX_ACCOUNTS_SHOWN]:
+        found += [*account_rows(account), ("", "")]
+    if rest := accounts[MAX_ACCOUNTS_SHOWN:]:
+        found += [("Also", f"{counted(len(rest), 'account')}: see `cachefixctl cost --by account`"), ("", "")]
     return found
 
 
-def _quota(telemetry: TelemetryReport) -> list[str]:
-    quota = telemetry.quota
+def account_rows(account: AccountReport) -> Rows:
+    session = f" in session {short_id(account.last_session)}" if account.last_session else ""
+    used = f"last used {span(time.time() - account.last_used)} ago{session}"
+    figures = _figures(account.quota, account.forecasts, account.totals, account.billing == "subscription")
+    return [
+        ("Account", f"{bold(printable(account.label))}, {used}"),
+        *(row for row in figures if account.billing == "subscription" or row[0] != "Quota"),
+    ]
+
+
+def _figures(quota: Quota | None, forecasts: list[Forecast], totals: Totals, subscriber: bool) -> Rows:
+    found = [
+        *_labelled("Quota", _quota(quota, totals)),
+        *_labelled("Forecast", [_forecast(forecast) for forecast in forecasts]),
+        ("Cache", _cache(totals)),
+    ]
+    if totals.dollars is not None or totals.unpriced_models:
+        found.append(("Cost", _cost(totals, subscriber)))
+    return found
+
+
+def _labelled(label: str, lines: list[str]) -> Rows:
+    return [("" if index else label, line) for index, line in enumerate(lines)]
+
+
+def _quota(quota: Quota | None, totals: Totals) -> list[str]:
     if not quota:
-        return ["none reported" if telemetry.totals.calls else "not seen yet"]
+        return ["none reported" if totals.calls else "not seen yet"]
     lines = [_window(name, window) for name, window in quota.windows().items()]
     if quota.overage_in_use:
         lines.append(styled("extra usage is being billed", "yellow"))
     return lines or [printable(quota.status)]
+
+
+def _forecast(forecast: Forecast) -> str:
+    pace = f"at the pace of the last {span(forecast.measured_seconds)}"
+    if forecast.runs_out_at is None:
+        return f"{forecast.window} lasts until it resets, {pace}"
+    left = span(forecast.runs_out_at - time.time())
+    return f"{forecast.window} {styled(f'runs out in about {left}', 'yellow')}, {pace}"
 
 
 def _window(label: str, window: Window) -> str:

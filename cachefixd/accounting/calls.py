@@ -102,6 +102,11 @@ class Tail:
         """Pass over the records that are there now."""
         self._last_id = self._newest_id()
 
+    def skip_before(self, moment: float) -> None:
+        """Pass over the calls up to the first that started at `moment` or later."""
+        query = "SELECT coalesce(min(id) - 1, (SELECT max(id) FROM calls), 0) FROM calls WHERE started >= ?"
+        self._last_id = max(select(self._state_dir, query, (moment,), lambda row: int(row[0])), default=0)
+
     def read(self, kind: type[T]) -> Iterator[T]:
         if self._newest_id() < self._last_id:  # the file was replaced
             self._last_id = 0

@@ -10,6 +10,7 @@ from pathlib import Path
 import msgspec
 
 from cachefixd.accounting import history
+from cachefixd.accounting.account_totals import AccountTotals
 from cachefixd.accounting.calls import FILE_NAME, CallRecord, last_calls
 from cachefixd.accounting.context import Context
 from cachefixd.accounting.reports import TelemetryReport
@@ -80,6 +81,7 @@ class CallRecorder:
         self._context = context
         self._writer = RecordWriter(context.state_dir)
         self._spend = CallSpend()
+        self._accounts = AccountTotals()
         self._waiting: deque[CallRecord] = deque()
         self._attached: deque[list[sqlite.Statement]] = deque(maxlen=MAX_WAITING)
         self._overflowed = 0  # only `submit` changes this
@@ -87,7 +89,7 @@ class CallRecorder:
         self._report = TelemetryReport()
         with suppress(UserError):  # the first write meets the same fault, and reports it
             for record in reversed(list(last_calls(context.state_dir, RECALLED_CALLS))):
-                self._update_quota(self._report, record)
+                self._accounts.recall(record, context.clock())
 
     def submit(self, call: Call) -> None:
         """Keep a call for the next `flush`. It does not block."""
@@ -113,12 +115,14 @@ class CallRecorder:
                 self._writer.write(self._take_attached())
 
     def report(self) -> TelemetryReport:
-        report, now = self._report, self._context.clock()
-        alerts = report.quota.alerts() if report.quota else []
-        current = [alert for alert in alerts if not 0 < alert.resets_at <= now]
+        report, accounts = self._report, self._accounts.reports(self._context.clock())
+        latest = accounts[0] if accounts else None
         return msgspec.structs.replace(
             report,
-            warning=current[-1] if current else None,
+            accounts=accounts,
+            quota=latest.quota if latest else None,
+            warning=latest.warning if latest else None,
+            subscriber=bool(latest and latest.billing == "subscription"),
             fault=report.fault or self._context.prices.fault,
             unrecorded=report.unrecorded + self._overflowed,
         )
@@ -135,7 +139,7 @@ class CallRecorder:
         before = self._report
         report = msgspec.structs.replace(before, fault=None)
         try:
-            self._update_quota(report, record)
+            self._accounts.add(record, self._context.prices, self._context.clock())
             self._spend.add(record, self._context.prices)
             report.totals = self._spend.totals()
             self._writer.append(record, self._take_attached())
@@ -149,9 +153,3 @@ class CallRecorder:
         if report.set_aside != before.set_aside:
             _log.warning("[telemetry] the call records were damaged; they are kept as %s", report.set_aside)
         self._report = report
-
-    def _update_quota(self, report: TelemetryReport, record: CallRecord) -> None:
-        if record.usage or record.quota:
-            report.subscriber = record.subscriber
-        if record.quota and not record.quota.is_older_than(report.quota, self._context.clock()):
-            report.quota = record.quota

@@ -4,7 +4,8 @@ from typing import Literal
 
 import msgspec
 
-from cachefixd.api.account import Billing
+from cachefixd.api.account import Account, Billing
+from cachefixd.api.forecast import Forecast
 from cachefixd.api.quota import Alert, Quota
 
 CausedBy = Literal["client", "cachefix", "time", "unknown"]
@@ -19,12 +20,33 @@ class Totals(msgspec.Struct, kw_only=True):
     cache_write: int = 0
     cache_write_1h: int = 0  # part of `cache_write`
     hit_rate: float | None = None  # the share of prompt tokens read from the cache
-    dollars: float | None = None  # without unpriced models; None when nothing had a price
+    # Without unpriced models. None when nothing had a price, and for a mix of billed calls and a
+    # subscription's, whose dollars cannot be added up.
+    dollars: float | None = None
     unpriced_models: tuple[str, ...] = ()
 
 
-class TelemetryReport(msgspec.Struct, kw_only=True):
+class AccountReport(msgspec.Struct, kw_only=True):
+    id: str
+    billing: Billing  # a subscription's dollars are list-price equivalents of quota
+    label: str
+    last_used: float = 0
+    last_session: str | None = None
     quota: Quota | None = None  # the latest reading; a window whose reset has passed is out of date
+    warning: Alert | None = None
+    forecasts: list[Forecast] = []
+    totals: Totals = msgspec.field(default_factory=Totals)
+
+    @property
+    def account(self) -> Account:
+        return Account(self.billing, self.id)
+
+
+class TelemetryReport(msgspec.Struct, kw_only=True):
+    """`quota`, `warning` and `subscriber` are about the account that was used last."""
+
+    accounts: list[AccountReport] = []  # the one used last comes first
+    quota: Quota | None = None
     warning: Alert | None = None
     subscriber: bool = False  # if so, dollars are list-price equivalents of quota
     totals: Totals = msgspec.field(default_factory=Totals)  # since the daemon started

@@ -13,6 +13,8 @@ class CallSpend(Spend, gc=False):
     calls: int = 0
     errors: int = 0
     unpriced_models: tuple[str, ...] = ()
+    billed: bool = False
+    subscribed: bool = False
 
     @property
     def tokens(self) -> int:
@@ -26,6 +28,17 @@ class CallSpend(Spend, gc=False):
     def count(self, record: CallRecord) -> None:
         self.calls += 1
         self.errors += record.status >= 400
+        self.note_billing(record)
+
+    def note_billing(self, record: CallRecord) -> None:
+        if record.usage:
+            self.subscribed |= record.subscriber
+            self.billed |= not record.subscriber
+
+    @property
+    def addable(self) -> bool:
+        """Whether there is a sum of dollars to show: a subscription's are never added to billed ones."""
+        return self.priced and not (self.billed and self.subscribed)
 
     def charge_model(self, model: str | None, usage: Usage, prices: Prices) -> None:
         rates, name, unpriced = prices.rates_for(model, usage), model or "unknown", self.unpriced_models
@@ -43,6 +56,6 @@ class CallSpend(Spend, gc=False):
             cache_write=self.cache_write,
             cache_write_1h=self.cache_write_1h,
             hit_rate=self.hit_rate,
-            dollars=self.dollars if self.priced else None,
+            dollars=self.dollars if self.addable else None,
             unpriced_models=self.unpriced_models,
         )

@@ -7,6 +7,9 @@ import msgspec
 
 Billing = Literal["billed", "subscription"]
 
+# How many are kept in memory. A helper that makes a new key for each session makes a new account each time.
+MAX_ACCOUNTS = 100
+
 _LABEL_DIGITS = 6
 
 
@@ -26,6 +29,10 @@ class Account(msgspec.Struct, frozen=True, order=True, gc=False):
         if not organization:
             return cls("subscription", sender)
         return cls("subscription", hashlib.sha256(f"{sender} {organization}".encode()).hexdigest()[:16])
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.billing}-{self.id}"
 
     @property
     def label(self) -> str:

@@ -13,7 +13,7 @@ WARNED = "allowed_warning"
 REFUSED = ("rejected", "throttled")
 
 WindowName = Literal["5h", "7d", "account"]
-_LIMIT_NAMES = {"5h": "five-hour limit", "7d": "seven-day limit", "account": "usage limit"}
+LIMIT_NAMES = {"5h": "five-hour limit", "7d": "seven-day limit", "account": "usage limit"}
 
 
 def percent(fraction: float) -> int:
@@ -63,13 +63,17 @@ class Quota(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True):
             found.append(_alert("account", self.status, 1.0, self.resets_at))
         return sorted(found, key=lambda alert: (alert.status in REFUSED, alert.threshold))
 
+    def warning(self, now: float) -> Alert | None:
+        """The most serious alert whose window is still open."""
+        return next((alert for alert in reversed(self.alerts()) if not 0 < alert.resets_at <= now), None)
+
     def is_older_than(self, other: "Quota | None", now: float) -> bool:
         """Overlapping replies end out of order. A reading from the future means a clock was set back."""
         return other is not None and self.seen_at < other.seen_at <= now
 
 
 def _alert(window: WindowName, status: str, threshold: float, resets_at: int) -> Alert:
-    limit = _LIMIT_NAMES[window]
+    limit = LIMIT_NAMES[window]
     message = f"{limit} reached" if status in REFUSED else f"past {percent(threshold)}% of the {limit}"
     return Alert(window=window, status=status, threshold=threshold, resets_at=resets_at, message=message)
 

@@ -24,6 +24,7 @@ class PostProcessor:
     def __init__(self, context: ExtensionContext, registry: ExtensionRegistry, pipeline: Pipeline) -> None:
         self.recorder = CallRecorder(context)
         self.tracker = CacheTracker(context)
+        self.recent = context.recent
         self._registry, self._pipeline = registry, pipeline
         # Separate queues, so that a slow folder holds up only those who write to it.
         self._observing, self._capturing = BackgroundQueue(), BackgroundQueue()
@@ -77,7 +78,13 @@ class PostProcessor:
                 observer.observe(call)
 
     def _explain(self, plan: Plan, call: Call, reply: ResponseUsage, paused: bool) -> None:
-        self.tracker.add(plan, call, reply, self._pipeline.rehearse(plan) if paused and call.usage else None)
+        unpaused = self._pipeline.rehearse(plan) if paused and call.usage else None
+        if miss := self.tracker.add(plan, call, reply, unpaused):
+            for observer in self._registry.enabled(Observer):
+                failure = observer.failure  # of `observe`, which a clean run of this must not hide
+                with observer.guarded():
+                    observer.observe_miss(call, miss)
+                observer.failure = observer.failure or failure
 
 
 def _call(exchange: Exchange, reply: ResponseUsage, account: str) -> Call:

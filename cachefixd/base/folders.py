@@ -8,6 +8,7 @@ import sys
 
 APP = "cachefix"
 CONTROL_SOCKET = "control.sock"
+RECEIPT = "setup.json"  # in the state folder: what set-up changed
 
 
 def config_file() -> str:
@@ -20,7 +21,16 @@ def state_dir() -> str:
 
 def claude_dir() -> str:
     """Claude Code's own folder, which holds its transcripts and the files that other tools read."""
-    return os.path.expanduser(os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude")
+    return next(iter(listed_claude_dirs()), None) or os.path.expanduser("~/.claude")
+
+
+def listed_claude_dirs() -> list[str]:
+    """What CLAUDE_CONFIG_DIR names. Usage tools take a list with commas, whose first is the one in use."""
+    value = os.environ.get("CLAUDE_CONFIG_DIR", "")
+    whole = os.path.expanduser(value)
+    if os.path.isdir(whole):  # its name may have a comma in it
+        return [whole]
+    return [os.path.expanduser(name.strip()) for name in value.split(",") if name.strip()]
 
 
 def control_socket() -> str:

@@ -5,16 +5,22 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
 import msgspec
 
+from cachefixd.accounting.client_folders import ClientFolders
+from cachefixd.accounting.notices import Notifier
+from cachefixd.accounting.reports import Miss
 from cachefixd.api.call import Call
 from cachefixd.api.prices import Prices
 from cachefixd.extension_api.reports import State
 from cachefixd.extension_api.variables import Variable
+
+if TYPE_CHECKING:
+    from cachefixd.accounting.recent import RecentUse
 
 _log = logging.getLogger("cachefixd")
 
@@ -41,6 +47,17 @@ class ExtensionContext:
     upstream: str = ""
     paused: bool = False
     clock: Callable[[], float] = time.time  # seconds since the epoch
+    recent: "RecentUse" = field(init=False)
+    notifier: Notifier = field(init=False)
+    client_folders: ClientFolders = field(init=False)
+
+    def __post_init__(self) -> None:
+        # Every command that reads the settings imports this file, and few need SQLite.
+        from cachefixd.accounting.recent import RecentUse
+
+        self.recent = RecentUse(self)
+        self.notifier = Notifier(self.state_dir)
+        self.client_folders = ClientFolders(self.state_dir, self.claude_dir)
 
 
 OptionsT = TypeVar("OptionsT", bound=EnabledByDefault)
@@ -106,3 +123,6 @@ class Observer(Extension[OptionsT]):
 
     def observe(self, call: Call) -> None:
         raise NotImplementedError
+
+    def observe_miss(self, call: Call, miss: Miss) -> None:
+        """Called after `observe`, if the call missed the cache."""

@@ -3,6 +3,7 @@
 from typing import Any
 
 from cachefixd.extension_api.base import Extension
+from cachefixd.extensions.alerts import Alerts
 from cachefixd.extensions.auto_cache import AutoCache
 from cachefixd.extensions.block_order import BlockRelocation, FreshSessionSort
 from cachefixd.extensions.bookkeeping_strip import ContentStrip, StandaloneReminderStrip
@@ -51,6 +52,7 @@ EXTENSIONS: tuple[type[Extension[Any]], ...] = (
     CacheDiagnostics,
     CacheTelemetry,
     OverageWarning,
+    Alerts,
     UsageLog,
     RequestCapture,
     KeepAlive,

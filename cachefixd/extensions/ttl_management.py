@@ -9,6 +9,7 @@ from cachefixd.api.call import Auth, Call, Thread
 from cachefixd.api.quota import REFUSED, read_quota
 from cachefixd.api.ttl import TTL_SECONDS
 from cachefixd.base.errors import UserError
+from cachefixd.base.lru import LruCache
 from cachefixd.edits.marker_editor import MarkerEditor
 from cachefixd.extension_api.base import EnabledByDefault, ExtensionContext, Observer
 from cachefixd.extension_api.kinds import MarkerRule
@@ -19,6 +20,7 @@ Mode = Literal["follow", "1h", "5m", "adaptive"]
 
 # How often the call records are read for new pauses.
 REREAD_SECONDS = 60
+MAX_SESSIONS = 2000
 
 
 class Options(EnabledByDefault, kw_only=True, frozen=True):
@@ -53,7 +55,8 @@ class TtlManagement(MarkerRule[Options], Observer[Options]):
 
         super().__init__(options, context)
         self._pause_history = PauseHistory(context.state_dir, context.clock)
-        self._in_overage: dict[Auth, bool] = {"subscription": True}  # until a response says otherwise
+        # By session, because that settles the account: a request alone does not say which plan it is for.
+        self._in_overage = LruCache[tuple[Auth, str | None], bool](MAX_SESSIONS)
         self._read_pauses()
 
     def place(self, markers: MarkerEditor) -> None:
@@ -77,7 +80,9 @@ class TtlManagement(MarkerRule[Options], Observer[Options]):
 
     def observe(self, call: Call) -> None:
         if quota := read_quota(call):
-            self._in_overage[call.auth] = quota.overage_in_use or quota.status in REFUSED
+            self._in_overage.put(
+                (call.auth, call.session_id), quota.overage_in_use or quota.status in REFUSED
+            )
         self._read_pauses()
 
     def _wanted(self, thread: Thread, model: str) -> Mode:
@@ -91,9 +96,12 @@ class TtlManagement(MarkerRule[Options], Observer[Options]):
     def _client_insists(self, markers: MarkerEditor, thread: Thread) -> bool:
         """A subscriber's main thread asks for 1h whenever the plan covers it, so it chose 5m on purpose."""
         auth = markers.caller.auth
+        in_overage = self._in_overage.get((auth, markers.caller.session_id))
+        if in_overage is None:  # no reply has told yet
+            in_overage = auth == "subscription"
         return (
             (auth == "subscription" and thread == "main")
-            or self._in_overage.get(auth, False)
+            or in_overage
             or any(control.get("ttl") == "5m" for control in markers.placed.values())
         )
 

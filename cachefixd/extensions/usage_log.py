@@ -11,10 +11,12 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from cachefixd.api import quota
+from cachefixd.api.account import MAX_ACCOUNTS, Account
 from cachefixd.api.call import Call
 from cachefixd.api.models import model_name
 from cachefixd.api.usage import Usage
 from cachefixd.base.jsonl import append_row, timestamp
+from cachefixd.base.lru import LruCache
 from cachefixd.extension_api.base import DisabledByDefault, ExtensionContext, Observer
 from cachefixd.extension_api.variables import Variable
 
@@ -36,18 +38,20 @@ class UsageLog(Observer[Options]):
     def __init__(self, options: Options, context: ExtensionContext) -> None:
         super().__init__(options, context)
         self._sid = os.urandom(4).hex()
-        self._previous: dict[str, Any] | None = None
+        self._previous = LruCache[Account, dict[str, Any]](MAX_ACCOUNTS)  # the latest row of each
 
     def observe(self, call: Call) -> None:
         if not call.usage:
             return
         row = {"v": 1, "ts": timestamp(self.context.clock()), "sid": self._sid, **_required(call, call.usage)}
+        account = self.context.recent.payer(call)
         for key in ("q5h", "q7d"):
-            row[f"{key}_delta"] = round(row[key] - (self._previous or row)[key], 6)
+            row[f"{key}_delta"] = round(row[key] - (self._previous.get(account) or row)[key], 6)
         row |= {key: value for key, value in _optional(call).items() if value not in (None, "")}
         # A service has no working folder of the user's, so a relative path starts in Claude Code's.
-        append_row(self.context.claude_dir / Path(self.options.path or "usage.jsonl").expanduser(), row)
-        self._previous = row
+        folder = self.context.client_folders.of(call.session_id)
+        append_row(folder / Path(self.options.path or "usage.jsonl").expanduser(), row)
+        self._previous.put(account, row)
         self.counters["rows"] += 1
         self.actions += 1
 

@@ -21,7 +21,8 @@ def logged(*calls):
 def test_the_row():
     more = {"overage-status": "rejected", "overage-utilization": 0, "representative-claim": "five_hour"}
     headers = unified(0.45, more=more) | {"request-id": "req_1", "anthropic-organization-id": "org"}
-    first, row = logged(call(unified(0.42)), call(status=500, usage=None), call(headers))
+    before, another_account = headers | unified(0.42), call(unified(0.9), account="other")
+    first, _, row = logged(call(before), another_account, call(status=500, usage=None), call(headers))
     assert re.fullmatch("[0-9a-f]{8}", first["sid"])
     assert first["q5h_delta"] == 0
     assert row == {

@@ -6,11 +6,14 @@ from cachefixd.app.control import describe
 from cachefixd.app.control.daemon_view import DaemonView
 from cachefixd.app.control.probe import probe
 from cachefixd.base.errors import UserError
+from cachefixd.extensions.alerts import Alerts
 from cachefixd.proxy.messages import Reply, Request
 from cachefixd.proxy.responses import envelope, json_response
 from cachefixd.settings.describe import describe_settings
 from cachefixd.settings.keys import Key, switch_of
 from cachefixd.settings.reports import ConfigReport
+
+DISK_SECONDS = 1
 
 
 class _NoSuchRoute(Exception):
@@ -20,6 +23,7 @@ class _NoSuchRoute(Exception):
 class ControlApi:
     def __init__(self, daemon: DaemonView) -> None:
         self._daemon = daemon
+        self._one_look = trio.CapacityLimiter(1)
 
     async def handle(self, request: Request, reply: Reply) -> None:
         method, path = request.method.decode(), request.target.decode("latin-1").partition("?")[0]
@@ -38,8 +42,10 @@ class ControlApi:
             case "GET", "health":
                 return describe.health(daemon)
             case "GET", "status":
+                await self._look_at_disk()
                 return describe.status(daemon)
             case "GET", "stats":
+                await self._look_at_disk()
                 return describe.stats(daemon)
             case "GET", "extensions":
                 return daemon.engine.registry.report()
@@ -52,6 +58,10 @@ class ControlApi:
                 return self._config()
             case "POST", "probe":
                 return await probe(daemon.upstream, daemon.settings.current.proxy.upstream)
+            case "POST", "alert-test":
+                alerts = daemon.engine.registry.extensions[Alerts.name]
+                assert isinstance(alerts, Alerts)
+                return await trio.to_thread.run_sync(alerts.test)
             case "POST", "reload":
                 daemon.reload()
                 return self._config()
@@ -62,6 +72,17 @@ class ControlApi:
             case "POST", "extensions", name, "enable" | "disable" as action:
                 return await self._change(switch_of(name), action == "enable")
         raise _NoSuchRoute
+
+    async def _look_at_disk(self) -> None:
+        """Find a journal that has lost its contents, and the calls of other daemons."""
+
+        def look() -> None:
+            self._daemon.engine.pipeline.index.make_good_losses(check=True)
+            self._daemon.engine.post_processor.recent.catch_up()
+
+        # A stalled disk must not keep the status from the user, nor tie up a thread for each request.
+        with trio.move_on_after(DISK_SECONDS):
+            await trio.to_thread.run_sync(look, abandon_on_cancel=True, limiter=self._one_look)
 
     def _config(self) -> ConfigReport:
         settings = self._daemon.settings

@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 from cachefixd import __version__
+from cachefixd.accounting.reports import TelemetryReport
 from cachefixd.app.control.daemon_view import DaemonView
 from cachefixd.app.control.reports import Health, Stats, Status
 from cachefixd.base import paths
@@ -23,13 +24,20 @@ def stats(daemon: DaemonView) -> Stats:
         started=daemon.started,
         in_flight=daemon.server.in_flight,
         server=daemon.server.counters,
-        telemetry=daemon.engine.recorder.report(),
+        telemetry=_telemetry(daemon),
         pipeline=daemon.engine.pipeline.report(),
         savings=tracked.savings,
         forgone=tracked.forgone,
         by_billing=tracked.by_billing,
         extensions=daemon.engine.registry.report(),
     )
+
+
+def _telemetry(daemon: DaemonView) -> TelemetryReport:
+    report, recent = daemon.engine.recorder.report(), daemon.engine.post_processor.recent
+    for account in report.accounts:
+        account.forecasts = recent.account(account.account).forecasts
+    return report
 
 
 def status(daemon: DaemonView) -> Status:

@@ -1,13 +1,13 @@
 """Warns, once for each threshold in each window, as a subscription's quota runs out."""
 
-import hashlib
 from collections import deque
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 from msgspec import Meta
 
+from cachefixd.accounting.once import Claims
+from cachefixd.api.account import Account
 from cachefixd.api.call import Call
 from cachefixd.api.quota import REFUSED, Alert, Quota, Window, percent, read_quota, text
 from cachefixd.base.errors import UserError
@@ -16,7 +16,6 @@ from cachefixd.extension_api.base import DisabledByDefault, ExtensionContext, Ob
 from cachefixd.extension_api.variables import Variable, switch
 from cachefixd.extensions.overage_warning.projection import Projection
 
-# An empty file for each warning given: creating one is atomic, so two daemons cannot both warn.
 WARNED_FOLDER = "warned-v1"
 MAX_WARNED = 200
 FIVE_HOURS = 5 * 3600
@@ -43,66 +42,58 @@ class OverageWarning(Observer[Options]):
 
     def __init__(self, options: Options, context: ExtensionContext) -> None:
         super().__init__(options, context)
+        self._claims = Claims(context.state_dir / WARNED_FOLDER, MAX_WARNED)
+        # A log line names its account only once there has been more than one.
+        self._first: Account | None = None
+        self._several = False
         # These prevent repeats while the disk is full.
         self._logged: deque[str] = deque(maxlen=MAX_WARNED)
         self._written: deque[str] = deque(maxlen=MAX_WARNED)
 
     def observe(self, call: Call) -> None:
         if quota := read_quota(call):
+            account = self.context.recent.payer(call)
+            self._first = self._first or account
+            self._several |= account != self._first
             for alert in quota.alerts():
-                key = _key(quota, alert)
-                if key not in self._written and self._claim(key):
+                key = _key(call.account, quota, alert)
+                if key not in self._written and self._claims.take(key):
                     self._warn(key, call, quota, alert)
-
-    def _claim(self, key: str) -> bool:
-        warned = self.context.state_dir / WARNED_FOLDER
-        with suppress(OSError):  # better to warn again after a restart than not at all
-            self.context.state_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-            warned.mkdir(mode=0o700, exist_ok=True)
-            try:
-                (warned / key).touch(0o600, exist_ok=False)
-            except FileExistsError:
-                return False
-            others = (path for path in warned.iterdir() if path.name != key)
-            for path in sorted(others, key=lambda path: path.stat().st_mtime)[:-MAX_WARNED]:
-                path.unlink()
-        return True
 
     def _warn(self, key: str, call: Call, quota: Quota, alert: Alert) -> None:
         now = self.context.clock()
-        row = _row(now, call, quota, alert, self._project(quota))
+        row = _row(now, call, quota, alert, self._project(call.account, quota))
         if key not in self._logged:
             self._logged.append(key)
             self.counters["warnings"] += 1
             self.actions += 1
             if not self.options.quiet:
-                self.log(f"[{self.name}] {timestamp(now, 'seconds')} {_line(row, alert)}")
-        folder = self.context.claude_dir / Path(self.options.dir or "").expanduser()
+                whose = f" Account: {self.context.recent.payer(call).label}." if self._several else ""
+                self.log(f"[{self.name}] {timestamp(now, 'seconds')} {_line(row, alert)}{whose}")
+        folder = self.context.client_folders.of(call.session_id) / Path(self.options.dir or "").expanduser()
         try:
             append_row(folder / "overage-warnings.jsonl", row)
         except OSError:
-            with suppress(OSError):  # so that the next call tries again
-                (self.context.state_dir / WARNED_FOLDER / key).unlink()
+            self._claims.give_back(key)  # so that the next call tries again
             raise
         self._written.append(key)
 
-    def _project(self, quota: Quota) -> Projection:
+    def _project(self, sender: str, quota: Quota) -> Projection:
         # Every command that reads the settings imports this file, and few need SQLite.
         from cachefixd.accounting.calls import calls_since
         from cachefixd.extensions.overage_warning.projection import LOOKBACK_SECONDS, Projection, project
 
         try:
             recent = calls_since(self.context.state_dir, quota.seen_at - LOOKBACK_SECONDS)
-            return project(recent, quota, self.context.prices)
+            return project((each for each in recent if each.account == sender), quota, self.context.prices)
         except UserError:
             return Projection()
 
 
-def _key(quota: Quota, alert: Alert) -> str:
+def _key(sender: str, quota: Quota, alert: Alert) -> str:
     # Readers let a warning lapse with its five-hour window, so a seven-day one is renewed in each.
     period = (quota.five_hour or Window()).resets_at or alert.resets_at or quota.seen_at // FIVE_HOURS
-    identity = (quota.account, alert.window, alert.status in REFUSED, alert.threshold, period)
-    return hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
+    return repr((sender, quota.account, alert.window, alert.status in REFUSED, alert.threshold, period))
 
 
 def _row(now: float, call: Call, quota: Quota, alert: Alert, projection: Projection) -> dict[str, Any]:

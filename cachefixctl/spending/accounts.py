@@ -1,0 +1,28 @@
+"""Choosing the call records of one account."""
+
+from collections.abc import Iterable
+
+from cachefixctl.term.text import printable
+from cachefixd.accounting.calls import CallRecord
+from cachefixd.accounting.payers import by_account
+from cachefixd.api.account import Account
+from cachefixd.base.errors import UserError
+
+Calls = dict[Account, list[CallRecord]]
+
+
+def chosen(records: Iterable[CallRecord], wanted: str | None) -> Calls:
+    """By account, the one used last first. `wanted` is a kind of billing, a label, or the start of an id."""
+    calls = by_account(records)
+    if wanted is None or not calls:
+        return calls
+    word = wanted.strip().lower()
+    found = {
+        account: its
+        for account, its in calls.items()
+        if word in (account.billing, account.label.lower()) or account.id.startswith(word)
+    }
+    if not found:
+        known = ", ".join(account.label for account in list(calls)[:10])
+        raise UserError(f"No calls of account {printable(wanted)} in this period. There are: {known}.")
+    return found

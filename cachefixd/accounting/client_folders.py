@@ -1,0 +1,47 @@
+"""Which Claude Code folder a session belongs to, where several have been set up for one daemon."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from cachefixd.base.folders import RECEIPT
+from cachefixd.base.lru import LruCache
+
+MAX_SESSIONS = 2000
+
+
+class _EditedFile(msgspec.Struct):
+    claude_dir: str | None = None
+
+
+class _Receipt(msgspec.Struct):
+    """The part of set-up's receipt that names the folders."""
+
+    files: dict[str, _EditedFile] = {}
+
+
+class ClientFolders:
+    def __init__(self, state_dir: Path, own: Path) -> None:
+        self._receipt, self._own = state_dir / RECEIPT, own
+        self._found = LruCache[str, Path](MAX_SESSIONS)
+
+    def of(self, session_id: str | None) -> Path:
+        """The folder that holds the session's transcript, or else the daemon's own. It reads the disk."""
+        if not session_id or not re.fullmatch(r"[A-Za-z0-9_-]{1,128}", session_id):
+            return self._own
+        if known := self._found.get(session_id):
+            return known
+        others = self._set_up() - {self._own}
+        for folder in (self._own, *sorted(others)) if others else ():
+            if any(folder.glob(f"projects/*/{session_id}.jsonl")):
+                self._found.put(session_id, folder)
+                return folder
+        return self._own
+
+    def _set_up(self) -> set[Path]:
+        with suppress(OSError, ValueError):
+            receipt = msgspec.json.decode(self._receipt.read_bytes(), type=_Receipt)
+            return {Path(file.claude_dir) for file in receipt.files.values() if file.claude_dir}
+        return set()

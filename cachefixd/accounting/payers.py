@@ -1,0 +1,43 @@
+"""Finding the account of each call record, also where the record alone does not name it in full."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from cachefixd.accounting.calls import CallRecord
+from cachefixd.api.account import MAX_ACCOUNTS, Account
+from cachefixd.base.lru import LruCache
+
+
+class Payers:
+    """Give it records oldest first. A failed call often has no quota headers, and so no organisation."""
+
+    def __init__(self) -> None:
+        self._subscriptions = LruCache[str, Account](MAX_ACCOUNTS)
+
+    def of(self, record: CallRecord) -> Account:
+        if record.quota and record.quota.account:
+            self._subscriptions.put(record.account, record.payer)
+        return (record.subscriber and self._subscriptions.get(record.account)) or record.payer
+
+
+def by_account(records: Iterable[CallRecord]) -> dict[Account, list[CallRecord]]:
+    """The account used last comes first. `records` are oldest first, and so is each list.
+
+    Version 0.1.0 did not record the sender. Its records go to a later account if only one can be theirs.
+    """
+    payers, groups = Payers(), defaultdict[Account, list[CallRecord]](list)
+    for record in records:
+        groups[payers.of(record)].append(record)
+    for old in [account for account, calls in groups.items() if not calls[0].account]:
+        heirs = [
+            account
+            for account, calls in groups.items()
+            if calls[0].account and _plan(calls[0]) == _plan(groups[old][0])
+        ]
+        if len(heirs) == 1:
+            groups[heirs[0]] = sorted(groups.pop(old) + groups[heirs[0]], key=lambda record: record.started)
+    return dict(sorted(groups.items(), key=lambda item: -item[1][-1].started))
+
+
+def _plan(record: CallRecord) -> tuple[bool, str | None]:
+    return record.subscriber, record.quota.account if record.quota else None

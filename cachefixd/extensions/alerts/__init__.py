@@ -1,0 +1,91 @@
+"""Raises a desktop notice, or runs a command of the user's, when money or quota needs attention."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from cachefixd.accounting.notices import Notice
+from cachefixd.accounting.reports import Miss
+from cachefixd.api.call import Call
+from cachefixd.base.errors import UserError
+from cachefixd.extension_api.base import ExtensionContext, Observer
+from cachefixd.extensions.alerts import rules
+from cachefixd.extensions.alerts.options import Options
+
+
+class Alerts(Observer[Options]):
+    name = "alerts"
+    summary = "Tells you of a quota threshold, a runaway session, a costly miss or a budget reached"
+    options_type = Options
+    counter_names = ("alerts", "undelivered")
+    counter_phrases = (("alerts", "{n} alert{s} raised"), ("undelivered", "{n} not delivered"))
+
+    def __init__(self, options: Options, context: ExtensionContext) -> None:
+        super().__init__(options, context)
+        self._delivery_fault: str | None = None
+        self.configure(options)
+
+    def configure(self, options: Options) -> None:
+        if options != self.options:
+            self.failure = self._delivery_fault = None
+        super().configure(options)
+        self.context.notifier.deliver = self.deliver if options.enabled else None
+
+    def observe(self, call: Call) -> None:
+        recent, options, now = self.context.recent, self.options, self.context.clock()
+        recent.catch_up()
+        figures = recent.account(recent.payer(call))
+        for notice in (
+            *rules.quota(figures, options, now),
+            *rules.spending(figures, options, now),
+            *rules.runaway(figures, call.session_id, options, now),
+        ):
+            self.context.notifier.send(notice)
+
+    def observe_miss(self, call: Call, miss: Miss) -> None:
+        for notice in rules.costly_miss(miss, self.context.recent.payer(call), self.options):
+            self.context.notifier.send(notice)
+
+    def test(self) -> list[str]:
+        """Deliver a notice now, and name the channels. Raises UserError if it does not get through."""
+        options = self.options
+        if not options.enabled:
+            raise UserError("Alerts are off. Turn them on with `cachefixctl enable alerts`.")
+        channels = [*["the desktop"] * options.desktop, *options.command[:1]]
+        if not channels:
+            raise UserError("Alerts go only to the log. Set extensions.alerts.desktop or its command.")
+        if fault := self.deliver(
+            Notice(kind="test", key="test", message="This is a test of cachefix's alerts.")
+        ):
+            raise UserError(f"The alert was not delivered: {fault}.")
+        return channels
+
+    def deliver(self, notice: Notice) -> str | None:
+        """Blocks until every channel has been tried. Returns what went wrong, if anything."""
+        # Every command that reads the settings imports this file, and few start a process.
+        from cachefixd.extensions.alerts import channels
+
+        options, faults = self.options, []
+        self.log(f"[{self.name}] {notice.message}")
+        for option, send in (
+            ("desktop", channels.show_on_desktop),
+            ("command", partial(channels.run_command, options.command)),
+        ):
+            try:
+                if getattr(options, option):
+                    send(notice)
+            except OSError as error:
+                faults.append(f"{error}; correct that, or change extensions.alerts.{option}")
+        self.failure = self._delivery_fault = ", and ".join(faults) or None
+        if faults:
+            self.log(f"[{self.name}] not delivered: {self._delivery_fault}")
+        self.counters.update(alerts=1, undelivered=int(bool(faults)))
+        self.actions += 1
+        return self._delivery_fault
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """A broken channel stays in `status` until an alert gets through."""
+        with super().guarded():
+            yield
+        self.failure = self.failure or self._delivery_fault

@@ -4,7 +4,6 @@ import ipaddress
 import socket
 
 from cachefixd.proxy.hosts import unmapped
-from cachefixd.proxy.messages import Headers, header
 from cachefixd.proxy.responses import Refusal
 from cachefixd.proxy.settings import ProxySettings
 
@@ -12,15 +11,15 @@ MISDIRECTED = 421
 LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 
 
-def admit(target: bytes, headers: Headers, sock: socket.socket, settings: ProxySettings) -> None:
-    """Raise `Refusal` for a request from a web page, or for another host."""
+def admit(target: bytes, fields: dict[bytes, bytes], sock: socket.socket, settings: ProxySettings) -> None:
+    """Raise `Refusal` for a request from a web page, or for another host. `fields` are its headers."""
     if not target.startswith(b"/"):
         raise Refusal("this is not a forward proxy; give its address in ANTHROPIC_BASE_URL", 501)
     # A browser sends no Origin for an image or a link, but does say that another site asked.
-    if header(headers, b"origin") is not None or header(headers, b"sec-fetch-site") not in (None, "none"):
+    if b"origin" in fields or fields.get(b"sec-fetch-site", b"none") != b"none":
         raise Refusal("requests from web pages are refused", MISDIRECTED)
-    host = header(headers, b"host")
-    if host is not None and sock.family != socket.AF_UNIX and not _is_ours(_name(host), sock, settings):
+    host = fields.get(b"host", b"localhost").decode("latin-1")  # HTTP/1.0 may name none
+    if sock.family != socket.AF_UNIX and not _is_ours(_name(host), sock, settings):
         raise Refusal(
             f"the host {_name(host)[:100]!a} is not ours; if it is, add it to proxy.allowed_hosts",
             MISDIRECTED,

@@ -24,16 +24,26 @@ def header(headers: Headers, name: bytes) -> str | None:
     return None
 
 
+def by_name(headers: Headers) -> dict[bytes, bytes]:
+    """The first value of each header, by its lower-case name. For looking up several."""
+    return {name.lower(): value for name, value in reversed(headers)}
+
+
+def hop_by_hop(headers: Headers, names: list[bytes]) -> frozenset[bytes]:
+    """The names of the headers that a proxy does not pass on. `names` are all of them, in lower case."""
+    dropped = HOP_BY_HOP | {b"content-length"} if b"transfer-encoding" in names else HOP_BY_HOP
+    at = -1
+    for _ in range(names.count(b"connection")):
+        at = names.index(b"connection", at + 1)
+        dropped = dropped.union(headers[at][1].lower().replace(b",", b" ").split())
+    return dropped
+
+
 def end_to_end(headers: Headers) -> Headers:
     """The headers that a proxy passes on."""
-    dropped = set(HOP_BY_HOP)
-    for key, value in headers:
-        name = key.lower()
-        if name == b"connection":
-            dropped.update(option.strip() for option in value.lower().split(b","))
-        elif name == b"transfer-encoding":
-            dropped.add(b"content-length")
-    return [pair for pair in headers if pair[0].lower() not in dropped]
+    names = [name.lower() for name, _ in headers]
+    dropped = hop_by_hop(headers, names)
+    return [pair for name, pair in zip(names, headers, strict=True) if name not in dropped]
 
 
 class Endpoints(NamedTuple):

@@ -1,18 +1,19 @@
 """The way to the upstream, as the settings give it: address, corporate proxy and certificates."""
 
+import base64
 import ipaddress
 import os
 import re
 import ssl
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import SplitResult, quote, unquote_to_bytes, urlsplit
 
-import httpcore2
 import truststore
 
 from cachefixd.base.errors import UserError
 from cachefixd.proxy.hosts import bracketed
+from cachefixd.proxy.messages import Headers
 from cachefixd.proxy.settings import ProxySettings
 
 DEFAULT_PORTS = {"http": 80, "https": 443}
@@ -25,12 +26,19 @@ class Address:
     port: int
 
     @property
-    def authority(self) -> str:
-        host = bracketed(self.host)
-        return host if self.port == DEFAULT_PORTS[self.scheme] else f"{host}:{self.port}"
+    def host_and_port(self) -> str:
+        return f"{bracketed(self.host)}:{self.port}"
 
-    def url(self, target: bytes) -> httpcore2.URL:
-        return httpcore2.URL(scheme=self.scheme, host=self.host, port=self.port, target=target)
+    @property
+    def authority(self) -> str:
+        return bracketed(self.host) if self.port == DEFAULT_PORTS[self.scheme] else self.host_and_port
+
+
+@dataclass(frozen=True, slots=True)
+class ForwardProxy:
+    address: Address
+    tls: ssl.SSLContext | None
+    headers: Headers = field(repr=False)  # its credentials, if it has any
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +46,7 @@ class Route:
     address: Address
     base_path: bytes
     tls: ssl.SSLContext | None
-    proxy: httpcore2.Proxy | None
+    proxy: ForwardProxy | None
     name: str
     """For error messages. It leaves out credentials, and the path, which may hold one."""
 
@@ -58,9 +66,10 @@ def plan_route(settings: ProxySettings) -> Route:
     if not proxy_url or _is_exempt(address, settings.no_proxy):
         return Route(address, base_path, tls, None, name)
     via, url = _parse(proxy_url if "://" in proxy_url else f"http://{proxy_url}", f"proxy.{key}")
-    auth = (unquote_to_bytes(url.username), unquote_to_bytes(url.password or "")) if url.username else None
+    login = base64.b64encode(unquote_to_bytes(f"{url.username}:{url.password or ''}"))
+    headers = [(b"Proxy-Authorization", b"Basic " + login)] if url.username else []
     proxy_tls = (tls or _tls_context(settings)) if via.scheme == "https" else None
-    proxy = httpcore2.Proxy(via.url(b"/"), auth=auth, ssl_context=proxy_tls)
+    proxy = ForwardProxy(via, proxy_tls, headers)
     return Route(address, base_path, tls, proxy, f"{name} (through the proxy {via.authority})")
 
 
@@ -92,6 +101,7 @@ def _is_exempt(address: Address, no_proxy: str) -> bool:
 
 def _tls_context(settings: ProxySettings) -> ssl.SSLContext:
     context = _system_roots()
+    context.set_alpn_protocols(["http/1.1"])
     if not settings.verify_tls:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE

@@ -3,86 +3,62 @@
 import secrets
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
 
-import httpcore2
 import trio
 
 from cachefixd.api.hosts import is_anthropic
-from cachefixd.base.pieces import Pieces
-from cachefixd.proxy.messages import Headers, Request, Response, UpstreamError, end_to_end
-from cachefixd.proxy.network import IDLE_SECONDS, Network
+from cachefixd.proxy.messages import Headers, Request, Response, UpstreamError, hop_by_hop
+from cachefixd.proxy.network import FAILURES, UpstreamConnection, connect, explain, is_timeout
 from cachefixd.proxy.read_timeouts import ReadTimeouts
-from cachefixd.proxy.responses import without_quotation
 from cachefixd.proxy.route import plan_route
 from cachefixd.proxy.settings import ProxySettings
+from cachefixd.proxy.wire import ResponseParser, encode_head
 
-CONNECT_SECONDS = 30
 IDLE_CONNECTIONS = 32
 
 LOOP_HEADER = b"x-loop-guard"
 # This many unanswered requests may be a forwarding loop that changes the body on every round.
 MAX_UNANSWERED = 16
 
-FAILURES = (httpcore2.NetworkError, httpcore2.TimeoutException, httpcore2.ProtocolError, httpcore2.ProxyError)
-
 
 class _Pool:
-    """The connections made under one version of the settings."""
+    """The route and the idle connections of one version of the settings."""
 
-    def __init__(self, settings: ProxySettings, read_timeouts: ReadTimeouts) -> None:
-        self.route = plan_route(settings)
+    def __init__(self, settings: ProxySettings) -> None:
+        self.route = route = plan_route(settings)
         self.is_anthropic = is_anthropic(settings.upstream)
-        self.users = 0
-        timeout = settings.timeout_seconds
-        self.timeouts = {"connect": min(CONNECT_SECONDS, timeout), "read": timeout, "write": timeout}
-        self.connections = httpcore2.AsyncConnectionPool(
-            ssl_context=self.route.tls,
-            proxy=self.route.proxy,
-            max_connections=None,
-            max_keepalive_connections=IDLE_CONNECTIONS,
-            keepalive_expiry=IDLE_SECONDS,
-            network_backend=Network(read_timeouts),
-        )
+        self.seconds = settings.timeout_seconds
+        self.host = route.address.authority.encode()
+        self._prefix, self._proxy_headers = route.base_path, []
+        if route.proxy and route.address.scheme == "http":  # there is no tunnel, so the proxy reads requests
+            self._prefix, self._proxy_headers = b"http://" + self.host + route.base_path, route.proxy.headers
+        self._idle: list[UpstreamConnection] = []  # the most recently used last
+        self._closed = False
 
-    def explain(self, error: Exception) -> UpstreamError:
-        name = self.route.name
-        match error:
-            case httpcore2.ConnectTimeout():
-                return UpstreamError(f"no connection to {name} after {self.timeouts['connect']:g} s", 504)
-            case httpcore2.TimeoutException():
-                return UpstreamError(f"{name} was silent for {self.timeouts['read']:g} s", 504)
-            case httpcore2.ConnectError():
-                return UpstreamError(f"cannot connect to {name}: {error}")
-            case httpcore2.ProxyError():
-                return UpstreamError(f"cannot connect to {name}: the proxy answered {error}")
-            case httpcore2.ProtocolError():
-                return UpstreamError(f"no valid response from {name}: {without_quotation(error)}")
-        return UpstreamError(f"lost the connection to {name}: {error}")
+    def head(self, request: Request, headers: Headers) -> bytes:
+        line = b"%b %b%b HTTP/1.1" % (request.method, self._prefix, request.target)
+        return encode_head(line, headers + self._proxy_headers)
 
+    def take(self) -> UpstreamConnection | None:
+        while self._idle:
+            if not (connection := self._idle.pop()).is_stale:
+                return connection
+            connection.close()
+        return None
 
-class _Attempt:
-    """A request's body, which notes how far the sending got."""
+    def give_back(self, connection: UpstreamConnection, response: ResponseParser) -> None:
+        if self._closed or not connection.finish(response):
+            connection.close()
+            return
+        self._idle.append(connection)
+        while self._idle and (len(self._idle) > IDLE_CONNECTIONS or self._idle[0].is_stale):
+            self._idle.pop(0).close()
 
-    def __init__(self, body: bytes | Pieces) -> None:
-        self._body = body
-        self._connected = False
-        self._sent = False
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        for chunk in self._body.chunks() if isinstance(self._body, Pieces) else [self._body]:
-            yield chunk
-            if len(chunk) < len(self._body):
-                await trio.lowlevel.checkpoint()  # so that a huge body holds up no stream
-        self._sent = True
-
-    async def trace(self, event: str, info: dict[str, Any]) -> None:
-        self._connected |= event == "connection.connect_tcp.started"
-
-    @property
-    def met_stale_connection(self) -> bool:
-        """A pooled connection broke before the request was whole, so the API cannot have acted on it."""
-        return not (self._connected or self._sent)
+    def close(self) -> None:
+        """Connections that are in use are closed as they are given back."""
+        self._closed = True
+        while self._idle:
+            self._idle.pop().close()
 
 
 class Upstream:
@@ -91,16 +67,14 @@ class Upstream:
     def __init__(self, settings: ProxySettings) -> None:
         self.last_error: str | None = None
         self._read_timeouts = ReadTimeouts()
-        self._pool = _Pool(settings, self._read_timeouts)
-        self._retired: list[_Pool] = []
+        self._pool = _Pool(settings)
         self._token = secrets.token_hex(8).encode()
         self._unanswered_sizes: list[int] = []
 
     def configure(self, settings: ProxySettings) -> None:
         """Apply to later requests, reading certificates anew. On `UserError` nothing has changed."""
-        pool = _Pool(settings, self._read_timeouts)
-        if self._pool.users or self._pool.connections.connections:
-            self._retired.append(self._pool)
+        pool = _Pool(settings)
+        self._pool.close()
         self._pool = pool
 
     @asynccontextmanager
@@ -117,60 +91,59 @@ class Upstream:
             # The block's own exception, which its caller expects without the nursery's wrapper.
             raise group.exceptions[0] from group.exceptions[0].__cause__
         finally:
-            with trio.CancelScope(shield=True):
-                for pool in (*self._retired, self._pool):
-                    await pool.connections.aclose()
+            self._pool.close()
 
     @asynccontextmanager
     async def send(self, request: Request) -> AsyncIterator[Response]:
         pool = self._pool
-        pool.users += 1
+        connection, response = await self._ask(pool, request)
+        # In a forwarding loop the 508 is our own, and `last_error` has just been set to its cause.
+        if response.status != 508:
+            self.last_error = None
+        body = self._read(pool, connection, response)
         try:
-            answer = await self._ask(pool, request)
-            # In a forwarding loop the 508 is our own, and `last_error` has just been set to its cause.
-            if answer.status != 508:
-                self.last_error = None
-            body = self._read(pool, answer)
-            try:
-                yield Response(answer.status, answer.extensions["reason_phrase"], answer.headers, body)
-            finally:
-                with trio.CancelScope(shield=True):
-                    await body.aclose()
-                    await answer.aclose()
+            yield Response(response.status, response.message.reason, response.message.headers, body)
         finally:
-            pool.users -= 1
-            await self._close_retired()
+            pool.give_back(connection, response)
+            await body.aclose()
 
-    async def _ask(self, pool: _Pool, request: Request) -> httpcore2.Response:
-        url = pool.route.address.url(pool.route.base_path + request.target)
-        headers = self._guard_against_loop(pool, request, _reframed(request, pool.route.address.authority))
+    async def _ask(self, pool: _Pool, request: Request) -> tuple[UpstreamConnection, ResponseParser]:
+        head = pool.head(request, self._guard_against_loop(pool, request, _reframed(request, pool.host)))
         self._unanswered_sizes.append(len(request.body))
         try:
             while True:
-                attempt = _Attempt(request.body)
-                options = {"timeout": pool.timeouts, "trace": attempt.trace}
-                outgoing = httpcore2.Request(
-                    request.method, url, headers=headers, content=attempt, extensions=options
-                )
+                await trio.lowlevel.checkpoint_if_cancelled()  # a write that need not wait does not check
+                pooled = pool.take()
+                connection = pooled or await connect(pool.route, pool.seconds, self._read_timeouts)
                 try:
-                    return await pool.connections.handle_async_request(outgoing)
-                except FAILURES as error:
-                    broke = isinstance(error, httpcore2.NetworkError | httpcore2.RemoteProtocolError)
-                    if not (broke and attempt.met_stale_connection):
-                        raise self._failed(pool.explain(error)) from None
+                    return connection, await connection.ask(request.method, head, request.body)
+                except BaseException as error:
+                    connection.close()
+                    if not isinstance(error, FAILURES):
+                        raise
+                    # If a pooled connection broke before the request was whole, the API has not acted on it.
+                    if not pooled or connection.request_sent or is_timeout(error):
+                        raise explain(error, pool.route, pool.seconds) from None
+        except UpstreamError as error:
+            self._failed(error)
+            raise
         finally:
             self._unanswered_sizes.remove(len(request.body))
 
-    async def _read(self, pool: _Pool, answer: httpcore2.Response) -> AsyncGenerator[bytes]:
-        # Not `aiter_stream`, which puts one more generator in the way of every event.
-        chunks: Any = aiter(answer.stream)  # type: ignore[arg-type]
-        try:
-            async for chunk in chunks:
+    async def _read(
+        self, pool: _Pool, connection: UpstreamConnection, response: ResponseParser
+    ) -> AsyncGenerator[bytes]:
+        message = response.message
+        while True:
+            for chunk in message.chunks:
                 yield chunk
-        except FAILURES as error:
-            raise self._failed(pool.explain(error)) from None
-        finally:
-            await chunks.aclose()
+            if message.complete:
+                return
+            message.chunks.clear()
+            try:
+                await connection.read_more(response)
+            except FAILURES as error:
+                raise self._failed(explain(error, pool.route, pool.seconds)) from None
 
     def _guard_against_loop(self, pool: _Pool, request: Request, headers: Headers) -> Headers:
         """Detect an upstream that leads back to this daemon, by a header with a random token.
@@ -178,13 +151,14 @@ class Upstream:
         A looping request returns while one of the same size is unanswered. The header is added only then,
         so that other requests go out as they came.
         """
-        if any(self._token in value for key, value in headers if key.lower() == LOOP_HEADER):
+        marks = [pair for pair in headers if pair[0].lower() == LOOP_HEADER]
+        if marks and any(self._token in value for _, value in marks):
             message = (
                 f"{pool.route.name} leads back to this daemon; set proxy.upstream to the API or a gateway"
             )
             raise self._failed(UpstreamError(message, 508))
         if pool.is_anthropic:
-            return [pair for pair in headers if pair[0].lower() != LOOP_HEADER]
+            return [pair for pair in headers if pair not in marks] if marks else headers
         waiting = self._unanswered_sizes
         if len(waiting) >= MAX_UNANSWERED or len(request.body) in waiting:
             return [*headers, (LOOP_HEADER, self._token)]
@@ -194,22 +168,17 @@ class Upstream:
         self.last_error = str(error)
         return error
 
-    async def _close_retired(self) -> None:
-        while unused := next((pool for pool in self._retired if not pool.users), None):
-            self._retired.remove(unused)
-            await unused.connections.aclose()
 
-
-def _reframed(request: Request, host: str) -> Headers:
+def _reframed(request: Request, host: bytes) -> Headers:
     """The request's headers, in their order, with the upstream's host and the length of this body."""
-    ours = {b"host": host.encode()}
+    ours = {b"host": host}
     if request.body or request.method in (b"POST", b"PUT", b"PATCH"):
         ours[b"content-length"] = b"%d" % len(request.body)
-    headers = []
-    for key, value in end_to_end(request.headers):
-        name = key.lower()
-        if name in ours:
-            headers.append((key, ours.pop(name)))
-        elif name not in (b"host", b"content-length", b"expect"):
-            headers.append((key, value))
+    names = [key.lower() for key, _ in request.headers]
+    dropped = hop_by_hop(request.headers, names) | {b"host", b"content-length", b"expect"}
+    headers = [
+        (pair[0], ours.pop(name)) if name in ours else pair
+        for name, pair in zip(names, request.headers, strict=True)
+        if name in ours or name not in dropped
+    ]
     return headers + [(name.title(), value) for name, value in ours.items()]

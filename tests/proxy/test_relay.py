@@ -92,6 +92,51 @@ async def test_pipelined_requests_may_be_split_anywhere(rig, seed):
     assert not any("transfer-encoding" in request.headers for request in origin.requests)
 
 
+@pytest.mark.parametrize("chunked", [False, True])
+async def test_an_offer_to_upgrade_is_ignored_and_the_body_kept(rig, chunked):
+    origin, body = rig.origin(), b"one\r\n\r\ntwo"
+    request = post(body, "Connection: Upgrade", "Upgrade: h2c")
+    if chunked:
+        request = request.partition(b"Content-Length")[0] + b"Transfer-Encoding: chunked\r\n\r\n"
+        request += chunk(body) + b"0\r\nTrailing: header\r\n\r\n"
+    client = await rig.proxy(origin).connect()
+    await client.send(request * 2)
+    assert [(await client.response()).body for _ in range(2)] == [b"ok"] * 2
+    assert [(each.body, list(each.headers)) for each in origin.requests] == [
+        (body, ["host", "content-length"])
+    ] * 2
+
+
+@pytest.mark.parametrize("surplus", [b"junk", OK.replace(b"ok", b"no")])
+async def test_bytes_after_a_response_reach_no_client(rig, surplus):
+    async def script(peer):
+        while await peer.request():
+            await peer.send(OK + surplus)
+
+    origin = rig.origin(script)
+    client = await rig.proxy(origin).connect()
+    assert [(await client.ask(post())).body for _ in range(2)] == [b"ok"] * 2
+    assert origin.connections == 2
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        OK.replace(b"\r", b""),
+        OK.replace(b" OK", b""),
+        OK.replace(b"OK\r\n", b"OK\r\nConnection: Upgrade\r\nUpgrade: h2\r\n"),
+        STREAM_HEAD + b"2 \r\nok\r\n" + STREAM_END,
+    ],
+)
+async def test_a_gateway_may_be_untidy(rig, answer):
+    async def script(peer):
+        await peer.request()
+        await peer.send(answer)
+
+    response = await rig.proxy(rig.origin(script)).ask(post())
+    assert (response.status, response.body, response.whole) == (200, b"ok", True)
+
+
 async def test_an_edited_body_gets_its_own_length(rig):
     async def edit(request, reply):
         await proxy.forward(Request(request.method, request.target, request.headers, b"longer"), reply)

@@ -1,8 +1,10 @@
-"""Checks `context` and the replay against a corpus of real sessions. Exits with 1 if a check fails.
+"""Checks `context`, the replay and `tune` against a corpus of real sessions. Exits with 1 if a check fails.
 
-    python -m bench.corpus FOLDER [--only TEXT] [--skip-speed]
+    python -m bench.corpus [FOLDER] [--only TEXT] [--skip-speed]
+    make bench ONLY=corpus ARGS=FOLDER
 
-FOLDER holds one Claude Code config folder for each repository. Nothing is written to it.
+FOLDER holds one Claude Code config folder for each repository. Nothing is written to it. It can also be
+named by CACHEFIX_CORPUS. Without one, the check is skipped.
 """
 
 import argparse
@@ -16,6 +18,7 @@ from bench.ledger import peak_megabytes, timed
 from cachefixctl.context.breakdown import Breakdown
 from cachefixctl.context.history import load
 from cachefixctl.transcripts.selection import Filters
+from cachefixctl.tune.plan import make_plan
 from cachefixctl.whatif.levers import levers
 from cachefixctl.whatif.replay import Replay
 from cachefixctl.whatif.scenario import Refinding, Scenario
@@ -33,15 +36,8 @@ EXPECTED = {
     "context-evaluator": ((44, 36, 3, 3, 8, 1, 5), (-2, 2, 5, 0, 0, 0, 0, 0, 0)),
 }
 LEDGER = [sys.executable, "-m", "cachefixctl", "ledger", "--json"]
-ANALYSIS = """
-import gc
-gc.disable()
-from cachefixctl.context.history import load
-from cachefixctl.transcripts.selection import Filters
-from cachefixctl.whatif.levers import levers
-from cachefixctl.whatif.replay import Replay
-levers(Replay(load(Filters())), "claude-sonnet-4-6")
-"""
+TUNE = [sys.executable, "-m", "cachefixctl", "tune", "--json"]
+NO_WINDOW_ADVICE = ("context-evaluator",)
 
 
 def carried_shares(history):
@@ -77,6 +73,29 @@ def check_repository(folder):
                 yield f"{folder.name}: {name} is {figure:.1f}, and {expected} was expected"
 
 
+def check_plans(folders):
+    """Prints each repository's predicted saving, and yields each failure."""
+    print("Saved by the plan of `tune`, in percent of the bill (replayed; task quality is unmeasured):")
+    totals = []
+    for folder in folders:
+        os.environ["CLAUDE_CONFIG_DIR"] = str(folder)
+        plan = make_plan(Filters())
+        low, high = (100 * plan.share(usd) for usd in (plan.total[:2] if plan.total else (0, 0)))
+        names = [each.change.name for each in plan.recommended]
+        advice = ", ".join(names) or ("no advice" if plan.has_enough_history else "too little history")
+        history = f"${plan.bill:,.0f}, {len(plan.history.selection.sessions)} sessions, {plan.days:.0f} days"
+        print(f"  {folder.name} ({history}): {low:.1f} to {high:.1f}; {advice}")
+        totals.append((low, high, plan.bill))
+        if folder.name.endswith(NO_WINDOW_ADVICE) and "window" in names:
+            yield f"{folder.name}: a window is advised"
+    lows, highs, bills = zip(*totals, strict=True)
+    for name, summary in (("median", statistics.median), ("least", min), ("most", max)):
+        print(f"  {name}: {summary(lows):.1f} to {summary(highs):.1f}")
+    print(
+        f"  of all the dollars: {statistics.fmean(lows, bills):.1f} to {statistics.fmean(highs, bills):.1f}"
+    )
+
+
 def check_speed(folders, home):
     """Ratios are of CPU time, workers included, which other programs disturb less than the clock."""
     os.environ["CLAUDE_CONFIG_DIR"] = str(home / "all")
@@ -89,15 +108,14 @@ def check_speed(folders, home):
         shutil.rmtree(paths.state_dir(), ignore_errors=True)
         return measure(command)
 
-    analysis = [sys.executable, "-c", ANALYSIS]
     ledger = statistics.median(afresh(timed, LEDGER)[1] for _ in range(3))
-    megabytes = afresh(peak_megabytes, analysis)
-    first = afresh(timed, analysis)[1] / ledger
-    later = statistics.median(timed(analysis)[1] for _ in range(3)) / ledger
+    megabytes = afresh(peak_megabytes, TUNE)
+    first = afresh(timed, TUNE)[1] / ledger
+    later = statistics.median(timed(TUNE)[1] for _ in range(3)) / ledger
     print(f"A first ledger run takes {ledger:.2f} s of CPU.")
     for what, figure, limit in (
-        ("a first analysis, in first ledger runs", first, FIRST_RUNS),
-        ("a later analysis, in first ledger runs", later, LATER_RUNS),
+        ("a first tune, in first ledger runs", first, FIRST_RUNS),
+        ("a later tune, in first ledger runs", later, LATER_RUNS),
         ("peak memory in MB", megabytes, MEGABYTES),
     ):
         print(f"  {what}: {figure:.1f} (limit {limit})")
@@ -107,15 +125,19 @@ def check_speed(folders, home):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("corpus", type=Path)
+    parser.add_argument("corpus", nargs="?", type=Path, default=os.environ.get("CACHEFIX_CORPUS"))
     parser.add_argument("--only", default="", help="part of a repository's name")
     parser.add_argument("--skip-speed", action="store_true")
     options = parser.parse_args()
+    if not options.corpus:
+        print("The corpus check is skipped: give a folder of real sessions, or set CACHEFIX_CORPUS.")
+        return
     found = sorted(each.parent for each in options.corpus.resolve().glob("*/projects"))
     if not (folders := [folder for folder in found if options.only in folder.name]):
         parser.error(f"no matching folder in {options.corpus} has a `projects` folder")
     with isolated() as home:
         failures = [failure for folder in folders for failure in check_repository(folder)]
+        failures += check_plans(folders)
         if not options.skip_speed:
             failures += check_speed(folders, home)
     sys.exit("\n".join(failures) or None)

@@ -10,7 +10,6 @@ from cachefixctl.tune import follow_up, report
 from cachefixctl.tune.edits import value_at
 from cachefixctl.tune.plan import make_plan
 from cachefixctl.tune.receipt import Receipt
-from cachefixctl.tune.undo import holding
 
 
 def plan() -> Iterator[Finding]:
@@ -42,5 +41,5 @@ def switched_off() -> Iterator[Finding]:
             yield ok(f"Switched off in {document.path}: {', '.join(off)}.")
         if names := [name for name, how in skills.items() if how == "name-only"]:
             yield ok(f"Skills listed by name only in {document.path}: {', '.join(names)}.")
-    if names := list(dict.fromkeys(each.name for each in Receipt.read().own() if holding(each))):
+    if names := list(dict.fromkeys(each.name for each in Receipt.read().in_force())):
         yield ok(f"Tuned: {', '.join(names)}. `cachefixctl tune --undo` takes back all, or those you name.")

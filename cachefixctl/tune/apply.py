@@ -58,7 +58,11 @@ def apply(plan: Plan, names: Collection[str], *, yes: bool, dry_run: bool, now: 
     made += [_record_extension(plan, each) for each in chosen if each.change.extension]
     # The receipt goes first: after a crash, it may list too much but never too little.
     receipt = Receipt.read()
-    receipt.applied += made
+    # A change that was reverted by hand and is now made again must not be predicted twice.
+    again = {(each.name, each.file) for each in made} - {
+        (each.name, each.file) for each in receipt.in_force()
+    }
+    receipt.applied = [*(each for each in receipt.applied if (each.name, each.file) not in again), *made]
     if in_settings:
         receipt.originals.setdefault(str(editor.path), []).append(editor.document.original)
     receipt.write()

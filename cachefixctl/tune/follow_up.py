@@ -64,7 +64,7 @@ class FollowUp(Struct, kw_only=True):
 def follow_ups(selection: Selection) -> list[FollowUp]:
     """One for the user's settings and one for each tuned project, whatever `selection` leaves out."""
     scopes: dict[str | None, list[Applied]] = defaultdict(list)
-    for applied in Receipt.read().own():
+    for applied in Receipt.read().in_force():
         scopes[applied.project].append(applied)
     return [_follow_up(applied, selection) for applied in scopes.values()]
 

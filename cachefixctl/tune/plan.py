@@ -21,8 +21,11 @@ from cachefixctl.whatif.offers import DAY, FEWEST_DAYS, FEWEST_SESSIONS
 from cachefixctl.whatif.replay import Replay, Saving
 
 DAYS_IN_A_MONTH = 30.4
+# Fewer sessions than it takes to call an item unused can still show what a window or a lifetime does.
+FEWEST_LONG_SESSIONS, MANY_CALLS = 10, 1_000
 # An instruction file or a hook's output is named from this share of the bill.
 NAMED_SHARE = 0.005
+EDITABLE = (parts.INSTRUCTIONS, parts.MEMORY, parts.HOOK)
 LARGE_FILE_TOKENS = 2_500
 
 
@@ -48,8 +51,9 @@ class Plan:
 
     @property
     def has_enough_history(self) -> bool:
-        sessions = len(self.history.selection.sessions)
-        return sessions >= FEWEST_SESSIONS and self.days >= FEWEST_DAYS and self.bill > 0
+        sessions, calls = len(self.history.selection.sessions), self.history.selection.total.calls
+        enough = sessions >= FEWEST_SESSIONS or (sessions >= FEWEST_LONG_SESSIONS and calls >= MANY_CALLS)
+        return enough and self.days >= FEWEST_DAYS and self.bill > 0
 
     def share(self, usd: float) -> float:
         return usd / self.bill if self.bill else 0
@@ -129,11 +133,13 @@ class _Planner:
 
 def _to_edit(plan: Plan) -> list[Part]:
     """What costs much and has no setting, so that only the user can trim it."""
-    breakdown = Breakdown(plan.history)
+    having = [
+        track for track in plan.history.tracks if any(each.key.type in EDITABLE for each in track.fixed)
+    ]
+    breakdown = Breakdown(plan.history._replace(tracks=having))
     found = [
         part
         for part in breakdown.parts()
-        if part.type == parts.HOOK
-        or (part.type in (parts.INSTRUCTIONS, parts.MEMORY) and part.tokens >= LARGE_FILE_TOKENS)
+        if part.type in EDITABLE and (part.type == parts.HOOK or part.tokens >= LARGE_FILE_TOKENS)
     ]
     return [part for part in found if plan.share(part.usd) >= NAMED_SHARE]

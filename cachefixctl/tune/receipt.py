@@ -1,11 +1,14 @@
 """The receipt: what `tune` changed and what it predicted. The fields are a stored format."""
 
+from pathlib import Path
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
+from cachefixctl.claude_code.document import Document
 from cachefixctl.claude_code.file_change import FileChange, contents
+from cachefixctl.install import config
 from cachefixctl.tune import receipt_file
 from cachefixctl.tune.edits import Edit
 from cachefixd.base import paths
@@ -23,6 +26,13 @@ class Applied(Struct, kw_only=True):
     is_extension: bool  # then `file` is our own config
     low: float  # the predicted saving, as shares of the bill
     high: float
+
+    def holding(self) -> list[Edit]:
+        """The edits whose values have not been changed since."""
+        if self.is_extension:
+            return [edit for edit in self.edits if config.saved_values().get(edit.key) == edit.value]
+        data = Document.read(Path(self.file)).data
+        return [edit for edit in self.edits if edit.is_in(data)]
 
 
 class Receipt(Struct):
@@ -49,6 +59,11 @@ class Receipt(Struct):
     def own(self) -> list[Applied]:
         """The changes that were made for the Claude Code folder in use."""
         return [each for each in self.applied if each.claude_dir == own_folder()]
+
+    def in_force(self) -> list[Applied]:
+        """Without those that the user has reverted by hand. One that we made stricter later still counts."""
+        held = {(each.name, each.file) for each in self.own() if each.holding()}
+        return [each for each in self.own() if (each.name, each.file) in held]
 
 
 def own_folder() -> str:

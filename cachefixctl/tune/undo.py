@@ -1,33 +1,23 @@
-"""The steps of `cachefixctl tune --undo`, and which of the receipt's changes still hold."""
+"""The steps of `cachefixctl tune --undo`."""
 
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from cachefixctl.claude_code import sessions
-from cachefixctl.claude_code.document import Document
-from cachefixctl.install import config, configure, hooks
+from cachefixctl.install import configure, hooks
 from cachefixctl.install.editor import Editor
 from cachefixctl.install.prompts import agree, show_diffs
 from cachefixctl.term.output import say
 from cachefixctl.transcripts.history import select
 from cachefixctl.transcripts.selection import Filters
 from cachefixctl.tune import running
-from cachefixctl.tune.edits import Edit
 from cachefixctl.tune.receipt import Applied, Receipt
 from cachefixd.base.errors import UserError
 from cachefixd.settings.edit import set_values
 
 # Taking these back leaves the prompts of open sessions as they are.
 _HARMLESS = ("window", "skills")
-
-
-def holding(applied: Applied) -> list[Edit]:
-    """The edits that the user has not changed since."""
-    if applied.is_extension:
-        return [edit for edit in applied.edits if config.saved_values().get(edit.key) == edit.value]
-    data = Document.read(Path(applied.file)).data
-    return [edit for edit in applied.edits if edit.is_in(data)]
 
 
 def undo(names: Collection[str], project: str | None, *, yes: bool, dry_run: bool) -> None:
@@ -74,7 +64,7 @@ def _take_back(
     reports = []
     for applied in chosen:
         if applied.is_extension:
-            ours = holding(applied)
+            ours = applied.holding()
             switches |= {edit.key: edit.before for edit in ours}
         else:
             if applied.file not in editors:

@@ -8,10 +8,11 @@ from typing import NamedTuple
 from msgspec.structs import astuple, replace
 
 from cachefixctl.context.history import ContextHistory
+from cachefixctl.context.parts import Item
 from cachefixctl.context.tracks import Track
 from cachefixctl.transcripts.money import rates_of
 from cachefixctl.whatif.cuts import cuts_of
-from cachefixctl.whatif.player import WINDOW_MARGIN, Outcome, Player
+from cachefixctl.whatif.player import DRIFT, WINDOW_MARGIN, Outcome, Player
 from cachefixctl.whatif.runs import Run, merged_runs, single_runs
 from cachefixctl.whatif.scenario import Refinding, Scenario
 from cachefixd.api.money import Spend
@@ -75,6 +76,7 @@ class _TrackReplay:
         self._peak = max(step.context for step in track.steps)
         self._has_uncached = any(step.context and not step.cached for step in track.steps)
         self._causes = frozenset(step.cause for step in track.steps)
+        self._lifetime = _only_lifetime(track)
         self._singles: dict[str | None, list[Run]] = {}
         self._merged: dict[tuple[str | None, frozenset[int]], list[Run]] = {}
         self._outcomes: dict[tuple[Scenario, Refinding], Outcome] = {}
@@ -85,6 +87,10 @@ class _TrackReplay:
                 for extra in step.extras:
                     extras.charge(extra, rates_of(prices, extra))
         self._extras_usd = (extras.dollars or 0) + searches * WEB_SEARCH_DOLLARS
+
+    @cached_property
+    def _items(self) -> frozenset[Item]:
+        return frozenset(changes.key.item for changes in self.track.fixed)
 
     def play(self, scenario: Scenario, refinding: Refinding) -> Outcome:
         scenario = self._relevant(scenario)
@@ -99,6 +105,12 @@ class _TrackReplay:
         return replace(
             scenario,
             window=scenario.window if reaches_window else None,
+            ttl=None if scenario.ttl == self._lifetime else scenario.ttl,
+            subagent_ttl=None if scenario.subagent_ttl == self._lifetime else scenario.subagent_ttl,
+            without=scenario.without and scenario.without & self._items,
+            name_only=scenario.name_only and scenario.name_only & self._items,
+            deferred=scenario.deferred and scenario.deferred & self._items,
+            repairs=scenario.repairs and not self._causes.isdisjoint(DRIFT),
             avoided=scenario.avoided & self._causes,
             read_dedupe=scenario.read_dedupe and bool(self.track.repeats),
             auto_cache=scenario.auto_cache and self._has_uncached,
@@ -119,3 +131,12 @@ class _TrackReplay:
         outcome = Player(track, scenario, refinding, cuts).play(runs)
         outcome.usd += self._extras_usd
         return outcome
+
+
+def _only_lifetime(track: Track) -> str | None:
+    """The lifetime of all the track's writes, if they had but one."""
+    hourly = sum(step.cache_write_1h for step in track.steps)
+    if not hourly:
+        return "5m"
+    is_hourly = track.steps[0].cache_write and hourly == sum(step.cache_write for step in track.steps)
+    return "1h" if is_hourly else None

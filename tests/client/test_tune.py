@@ -5,6 +5,7 @@ import re
 import uuid
 from datetime import datetime, timedelta
 
+from cachefixctl.simulator import text
 from tests.client.terminal import interactive
 from tests.client.test_tool_defer import RARE, loaded_bytes, main_thread
 from tests.context.sessions import Session, report, run
@@ -22,9 +23,9 @@ def repeat_on_earlier_days(client, days):
             moment = datetime.fromisoformat(found[1]) - timedelta(day)
             return f'"timestamp":"{moment.isoformat(timespec="milliseconds")}Z"'
 
-        text = re.sub(r'"timestamp":"([^"]+)Z"', earlier, path.read_text())
-        text = re.sub(r'"(msg|req)_', rf'"\1_{day}x', text.replace(client.session_id, session))
-        path.with_stem(session).write_text(text)
+        copy = re.sub(r'"timestamp":"([^"]+)Z"', earlier, path.read_text())
+        copy = re.sub(r'"(msg|req)_', rf'"\1_{day}x', copy.replace(client.session_id, session))
+        path.with_stem(session).write_text(copy)
 
 
 def add_a_long_session(client):
@@ -32,6 +33,14 @@ def add_a_long_session(client):
     for number in range(150):
         session.use("Read", 3_000, file_path=f"/shop/{number}.txt")
     session.save(client.home)
+
+
+def unless_asked_for_a_summary(step):
+    def choose(request):
+        last = " ".join(block.data.get("text", "") for each in request.messages[-2:] for block in each.blocks)
+        return text("<summary>Read some notes.</summary>") if "<summary>" in last else step
+
+    return choose
 
 
 def test_the_plan_shrinks_the_prompt_compacts_at_its_window_and_comes_off(client, api):
@@ -55,27 +64,27 @@ def test_the_plan_shrinks_the_prompt_compacts_at_its_window_and_comes_off(client
             f"notes{number}.txt", "".join(f"Note {number}, line {n}: all is well.\n" for n in range(600))
         )
     seen = len(main_thread(api))
-    steps = [client.read(f"notes{number}.txt") for number in range(40)]
-    with interactive(client, "Look around", steps, until=lambda: has_compacted(client)):
+    steps = [unless_asked_for_a_summary(client.read(f"notes{number}.txt")) for number in range(40)]
+    with interactive(client, "Look around", steps, until=lambda: compactions(client)):
         calls = main_thread(api)[seen:]
     sizes = loaded_bytes(before), loaded_bytes(calls[0])
     print(f"first request: {sizes[0]} bytes, then {sizes[1]} ({1 - sizes[1] / sizes[0]:.1%} less)")
     assert sizes[1] <= 0.7 * sizes[0]
+    assert calls[0].status == 200
     assert set(calls[0].view.tools) >= CORE
     assert not RARE & set(calls[0].view.tools)
-    (tokens,) = has_compacted(client)
+    (tokens,) = compactions(client)
     print(f"compacted at {tokens} tokens")
     assert window - 40_000 <= tokens <= window - 15_000
-    assert not api.rejections
 
     assert run("tune", "--undo").exit_code == 0
     assert settings.read_bytes() == original
 
 
-def has_compacted(client):
+def compactions(client):
     """The context's size at each compaction."""
     texts = (path.read_text() for path in client.config.glob("projects/*/*.jsonl"))
-    return [int(size) for text in texts for size in re.findall(r'"preTokens":(\d+)', text)]
+    return [int(size) for each in texts for size in re.findall(r'"preTokens":(\d+)', each)]
 
 
 def test_an_unused_server_leaves_the_prompt(client, api):

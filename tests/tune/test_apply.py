@@ -67,6 +67,15 @@ def test_undo_keeps_later_edits():
     assert settings() == {"enableWorkflows": True, "theme": "dark", "permissions": {"deny": ["WebFetch"]}}
 
 
+def test_a_change_that_was_reverted_by_hand_is_not_followed_up_or_counted_twice():
+    predicted = changes()["workflows"]["low"]
+    for _ in range(2):
+        tune("--apply", "--yes", "workflows")
+        assert report("tune")["receipts"][0]["predicted_low"] == pytest.approx(predicted, abs=1e-5)
+        write_settings({})
+        assert not report("tune")["receipts"]
+
+
 def test_one_change_is_applied_or_undone_by_name():
     tune("--apply", "--yes", "main-model", "workflows")
     assert settings() == {"enableWorkflows": False, "model": "sonnet"}

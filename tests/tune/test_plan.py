@@ -4,6 +4,7 @@ import pytest
 
 from cachefixctl.claude_code import settings as claude_settings
 from cachefixctl.claude_code.settings import settings_path
+from cachefixctl.context import index
 from cachefixctl.install.editor import Editor
 from tests.context.sessions import READ, WRITE, Session, report, run
 from tests.install.support import ctl, write_settings
@@ -35,6 +36,11 @@ def test_too_few_sessions_or_days_get_no_advice(home):
         Session(f"late{number}", at=100 * DAY + number * 3600).say().call().save(home)
     assert changes()
     assert not report("tune", "--since", "2027-01-01")["history"]["enough"]
+
+
+def test_ten_long_sessions_can_earn_a_window_but_show_nothing_to_be_unused(home):
+    save_history(home, count=10, calls=100, result=4_000)
+    assert set(changes()) == {"window"}
 
 
 def test_only_what_is_unused_and_optional_goes(home):
@@ -161,3 +167,28 @@ def test_a_large_instruction_file_is_named(home):
 
     save_history(home, each=instruct)
     assert "/shop/CLAUDE.md: 8k tokens" in tune()
+
+
+def test_the_ledger_gives_the_same_figures_on_request(home):
+    save_long_history(home)
+    quick, replayed = (
+        {row["name"]: row for row in report("ledger", *more)["levers"]} for more in ([], ["--replay"])
+    )
+    assert (quick["context-cap"]["basis"], replayed["context-cap"]["basis"]) == ("ceiling", "replayed")
+    assert replayed["context-cap"]["share"] == pytest.approx(changes()["window"]["low"], abs=1e-5)
+
+
+def test_the_plain_ledger_leaves_the_context_index_alone(home):
+    save_history(home)
+    report("ledger")
+    assert not index.location().exists()
+
+
+def test_the_page_stacks_a_sessions_context_and_ranks_its_items(home):
+    session = Session().define(**{"<b>Odd": 5_000}).say()
+    session.use("Read", 30_000, file_path="/a").call().save(home)
+    assert run("ledger", "--html", home / "page.html").exit_code == 0
+    page = (home / "page.html").read_text()
+    assert "<title>Fixed prompt: up to 25k tokens</title>" in page
+    assert "<title>Tool results: up to 30k tokens</title>" in page
+    assert page.index("<td>Read ") < page.index("<td>system prompt") < page.index("<td>&lt;b&gt;Odd")

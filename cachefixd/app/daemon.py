@@ -53,6 +53,7 @@ class Daemon:
         self.engine = Engine(
             settings.current, self.upstream, state_dir=paths.state_dir(), claude_dir=paths.claude_dir()
         )
+        self.engine.gate.job = self.instance[:8] if private else None
         self.server = Server(self._handle, settings.current.proxy)
         self.stopping = trio.Event()
         self._listeners = listeners

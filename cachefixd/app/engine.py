@@ -13,6 +13,7 @@ from cachefixd.api.call import Call
 from cachefixd.api.prices import Prices
 from cachefixd.app.post_call import PostProcessor
 from cachefixd.app.watched_reply import WatchedReply
+from cachefixd.budget.gate import Gate, OverBudget
 from cachefixd.extension_api.base import ExtensionContext
 from cachefixd.extension_api.exchange import Exchange
 from cachefixd.extension_api.kinds import BackgroundExtension
@@ -22,11 +23,14 @@ from cachefixd.journal.database import JournalFault
 from cachefixd.journal.records import RequestState
 from cachefixd.pipeline.delivery import Delivery
 from cachefixd.pipeline.pipeline import Pipeline
-from cachefixd.proxy.messages import Reply, Request, Sender
+from cachefixd.proxy.messages import Reply, Request, Sender, UpstreamError
+from cachefixd.proxy.responses import OVER_BUDGET, error_response
 from cachefixd.settings.model import Settings
 
 MESSAGES = b"/v1/messages"
 COUNT_TOKENS = b"/v1/messages/count_tokens"
+# These are billed too. Their cost cannot be read, but they are refused once a budget is reached.
+OTHER_BILLED = (b"/v1/messages/batches", b"/v1/complete", b"/v1/chat/completions")
 SWEEP_SECONDS = 6 * 3600
 DAY_SECONDS = 24 * 3600
 
@@ -51,12 +55,14 @@ class Engine:
         self.post_processor = PostProcessor(self._context, self.registry, self.pipeline)
         self.recorder, self.tracker = self.post_processor.recorder, self.post_processor.tracker
         self.tracker.store = self.recorder.attach
+        self.gate = Gate(self._context, self.pipeline.accounts)
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
         self._keep_seconds = settings.state.keep_days * DAY_SECONDS
         self._context.prices = Prices(settings.prices)
         self._context.upstream, self._context.paused = settings.proxy.upstream, settings.paused
+        self.gate.configure(settings.budget)
         self.registry.configure(settings.options)
         self.pipeline.configure(paused=settings.paused, memory_bytes=settings.state.memory_mb * (1 << 20))
 
@@ -66,9 +72,11 @@ class Engine:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self.delivery.queue.run)
                 nursery.start_soon(self.post_processor.run)
+                nursery.start_soon(self.gate.run)
                 nursery.start_soon(self._sweep)
                 for extension in self.registry.extensions.values():
                     if isinstance(extension, BackgroundExtension):
+                        extension.gate = self.gate
                         nursery.start_soon(extension.run, self._upstream, self._report_own_call)
         finally:
             self.recorder.close()
@@ -78,19 +86,46 @@ class Engine:
         """Wait until the calls that have finished so far are stored and observed."""
         await self.delivery.queue.done()
         await self.post_processor.settled()
+        await self.gate.settled()
 
     async def handle(self, request: Request, reply: Reply) -> None:
         path = request.target.partition(b"?")[0]
+        if self.gate.is_on and request.method == b"POST" and path.endswith((MESSAGES, *OTHER_BILLED)):
+            await self._forward_within_budget(path, request, reply)
+        else:
+            await self._forward(path, request, reply)
+
+    async def _forward_within_budget(self, path: bytes, request: Request, reply: Reply) -> None:
+        try:
+            reservation = await self.gate.admit(request)
+        except OverBudget as refusal:
+            await reply.relay(error_response(OVER_BUDGET, str(refusal)))
+            return
+        if not reservation:
+            await self._forward(path, request, reply)
+            return
+        maybe_billed = path.endswith(MESSAGES)  # as when the client hangs up before the answer
+        try:
+            await self._forward(path, request, reply, partial(self.gate.settle, reservation))
+        except UpstreamError:
+            maybe_billed = False  # or a client that retries while offline would use up the budget
+            raise
+        finally:
+            self.gate.abandon(reservation, maybe_billed=maybe_billed)
+
+    async def _forward(
+        self, path: bytes, request: Request, reply: Reply, finished: Callable[[Call], None] | None = None
+    ) -> None:
         if request.method == b"POST" and path.endswith(MESSAGES):
-            await self.delivery.send(request, partial(self._relay, reply), counting=False)
+            await self.delivery.send(request, partial(self._relay, reply, finished), counting=False)
         elif request.method == b"POST" and path.endswith(COUNT_TOKENS):
             await self.delivery.send(request, lambda exchange: reply.relay(exchange.response), counting=True)
         else:
             async with self._upstream.send(request) as response:
                 await reply.relay(response)
 
-    async def _relay(self, reply: Reply, exchange: Exchange) -> None:
-        watched = WatchedReply(exchange, self.delivery, self.post_processor)
+    async def _relay(self, reply: Reply, finished: Callable[[Call], None] | None, exchange: Exchange) -> None:
+        watched = WatchedReply(exchange, self.delivery, self.post_processor, finished)
         try:
             async with aclosing(watched.chunks()) as chunks:
                 await reply.relay(replace(exchange.response, body=chunks), watched.feed)

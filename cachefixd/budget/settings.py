@@ -34,3 +34,7 @@ class BudgetSettings(msgspec.Struct, kw_only=True, frozen=True, forbid_unknown_f
     stop_before_overage: Annotated[
         bool, Meta(description="Stop when a subscription's quota is used up and extra usage would be billed")
     ] = False
+
+    @property
+    def is_set(self) -> bool:
+        return self != BudgetSettings()

@@ -1,7 +1,7 @@
 """The kinds of extension that see requests. What each is handed is all that it can change."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from cachefixd.api.call import Call
 from cachefixd.api.models import ModelCapabilities
@@ -19,6 +19,9 @@ from cachefixd.prompt.head import HeadItem
 from cachefixd.prompt.request import Prompt
 from cachefixd.prompt.turns import Turn
 from cachefixd.proxy.messages import Sender
+
+if TYPE_CHECKING:
+    from cachefixd.budget.gate import Gate
 
 # Takes a call that an extension made, and the request whose cache entry it renewed, if it did.
 Report = Callable[[Call, RequestState | None], None]
@@ -105,6 +108,7 @@ class BackgroundExtension(Extension[OptionsT]):
     """Sends requests of its own. They bypass the pipeline, so they are in no conversation's history."""
 
     kind = "initiator"
+    gate: "Gate"  # set before `run`; reserve there what a request may cost, so that budgets count it
 
     def on_call(self, exchange: Exchange, call: Call) -> None:
         """Called on the event loop after each of the client's calls, while the extension is on."""

@@ -7,9 +7,17 @@ import msgspec
 
 from cachefixd.proxy.messages import Response
 
-ERROR_TYPES = {413: "request_too_large", 421: "permission_error", 408: "timeout_error", 504: "timeout_error"}
+# On this status Claude Code shows the message and stops, with the same model and features.
+OVER_BUDGET = 402
+ERROR_TYPES = {
+    OVER_BUDGET: "billing_error",
+    413: "request_too_large",
+    421: "permission_error",
+    408: "timeout_error",
+    504: "timeout_error",
+}
 # Sending the same request again cannot help, and the client would try ten times.
-FINAL_STATUSES = frozenset({413, 421, 501, 508})
+FINAL_STATUSES = frozenset({OVER_BUDGET, 413, 421, 501, 508})
 
 
 class Refusal(Exception):

@@ -9,10 +9,10 @@ import trio
 from cachefixctl.simulator.exchange import Bill
 from cachefixctl.simulator.quota import Quota
 from cachefixctl.views import stats
-from cachefixd.accounting import budget
 from cachefixd.accounting.calls import calls_since
 from cachefixd.app.control import describe
 from cachefixd.base import paths
+from cachefixd.budget import charges
 from cachefixd.extensions.keep_alive import scheduler
 from cachefixd.proxy.messages import Request, UpstreamError
 from cachefixd.proxy.reports import Counters
@@ -306,9 +306,21 @@ def test_the_cap_holds_across_restarts_and_a_ping_that_writes_and_ends_with_the_
 
 def test_without_a_place_to_keep_the_cap_nothing_is_sent(timeline):
     begin(timeline)
-    (paths.state_dir() / budget.FILE_NAME).write_text("not a database " * 100)
+    (paths.state_dir() / charges.FILE_NAME).write_text("not a database " * 100)
     timeline.wait(minutes=30)
-    assert not timeline.pings and "Move it away" in timeline.extension("keep-alive").failure
+    assert not timeline.pings and "cannot be counted" in timeline.extension("keep-alive").failure
+
+
+def test_pings_count_towards_a_budget_and_stop_short_of_it(timeline):
+    timeline.configure(budget={"daily_usd": 9})
+    begin(timeline)
+    timeline.wait(minutes=5)
+    timeline.settle()
+    (daily,) = timeline.engine.gate.states()
+    assert len(timeline.pings) == 1 and daily.used == pytest.approx(cost(timeline.api.log))
+    timeline.configure(budget={"daily_usd": daily.used * 1.01})
+    timeline.wait(minutes=10)
+    assert len(timeline.pings) == counters(timeline)["stopped_budget"] == 1
 
 
 CHANGES = {

@@ -8,8 +8,9 @@ import time
 import pytest
 
 from cachefixctl.simulator.transports import over_http
-from cachefixd.accounting.budget import DailyBudget
 from cachefixd.base import paths
+from cachefixd.budget.charges import open_charges
+from cachefixd.budget.limits import day_of
 from tests.support.daemon import Daemon, ctl
 
 
@@ -85,9 +86,8 @@ def test_the_call_records_add_up_as_before(record):
 
 def test_what_keep_alive_spent_still_counts_towards_its_cap(record):
     noon = time.mktime(time.strptime(f"{record['ping_day']} 12", "%Y-%m-%d %H"))
-    budget = DailyBudget(paths.state_dir(), clock=lambda: noon)
-    assert not budget.reserve(0.76, cap=2)
-    assert budget.reserve(0.74, cap=2)
+    with open_charges(paths.state_dir()) as charges:
+        assert charges.of_pings(*day_of(noon)).dollars == pytest.approx(1.25)
 
 
 def test_the_captures_can_be_read(record):

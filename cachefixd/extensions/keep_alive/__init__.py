@@ -16,6 +16,7 @@ STOP_REASONS = (
     "unpriced",
     "not_worth_it",
     "daily_cap",
+    "budget",
     "expired",
     "memory",
     "ping_failed",

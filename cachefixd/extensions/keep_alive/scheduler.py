@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import trio
 
-from cachefixd.accounting.budget import DailyBudget, Reservation
 from cachefixd.accounting.pause_history import PauseHistory
 from cachefixd.accounting.ping_policy import MARGIN_SECONDS, expected_saving
 from cachefixd.api.call import Call
 from cachefixd.api.prices import MILLION, Rates
 from cachefixd.api.usage import Usage
 from cachefixd.base.errors import UserError
+from cachefixd.budget.gate import Reservation
 from cachefixd.extension_api.exchange import Exchange
 from cachefixd.extension_api.kinds import BackgroundExtension, Report
 from cachefixd.extensions.keep_alive.clients import find_client
@@ -39,7 +39,6 @@ class KeepAliveScheduler:
         self.sessions: dict[str, WarmSession] = {}  # by session, the oldest first
         self._extension, self._context = extension, extension.context
         self._pause_history = PauseHistory(self._context.state_dir, self._context.clock)
-        self._budget = DailyBudget(self._context.state_dir, self._context.clock)
         self._start: Callable[[WarmSession], None] | None = None
         self._reset_at = 0.0
         self._missed = 0
@@ -164,6 +163,7 @@ class KeepAliveScheduler:
                 self._extension.counters["pings"] += 1
                 call = await send_ping(self._upstream, ping, warm.call, self._context.clock)
                 cost = rates.cost(call.usage) if call.usage else None if call.status == 200 else 0
+                self._extension.gate.settle(reservation, call)
                 self._report(call, warm.state if call.usage and _is_hit(call.usage) else None)
                 self._check_reply(warm, call)
         except (UpstreamError, trio.TooSlowError) as error:
@@ -172,11 +172,10 @@ class KeepAliveScheduler:
             # If the cost is unknown, report that of a read, and leave the whole reservation on the cap.
             spent = warm.costs(rates).ping if cost is None else cost
             self._extension.counters["spent_microdollars"] += round(spent * MILLION)
-            if cost is not None:
-                await trio.to_thread.run_sync(self._budget.settle, reservation, cost)
+            self._extension.gate.abandon(reservation, maybe_billed=cost is None)
 
     def _prepare(self, warm: WarmSession, rates: Rates) -> tuple[Request | None, Reservation]:
-        """Reads and writes files. The cap must have room for the most that the ping can cost."""
+        """Reads and writes files. The cap and the budgets need room for the most that the ping can cost."""
         try:
             pauses = self._pause_history.pauses()
         except UserError as error:
@@ -184,9 +183,10 @@ class KeepAliveScheduler:
         if expected_saving(warm.costs(rates), self._context.clock() - warm.used, warm.pings, pauses) <= 0:
             raise GiveUp("not_worth_it")
         ping = as_ping(request) if (request := warm.request) else None
-        reservation = self._budget.reserve(warm.max_ping_cost(rates), self._extension.options.daily_cap_usd)
-        if not reservation:
-            raise GiveUp("daily_cap")
+        cap = self._extension.options.daily_cap_usd
+        reservation = self._extension.gate.reserve_ping(warm.call, warm.max_ping_cost(rates), cap)
+        if isinstance(reservation, str):
+            raise GiveUp(reservation)
         return ping, reservation
 
     def _check_reply(self, warm: WarmSession, call: Call) -> None:

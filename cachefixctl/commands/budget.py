@@ -1,0 +1,93 @@
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+import click
+
+from cachefixctl.term.layout import print_json, print_lines
+from cachefixctl.term.output import json_option, say
+from cachefixd.base import paths
+
+if TYPE_CHECKING:
+    from cachefixd.budget.charges import Charges
+    from cachefixd.budget.reports import BudgetReport
+
+NAMES = ("daily", "monthly", "session", "job", "five-hour", "weekly", "overage")
+
+
+@click.group(invoke_without_command=True)
+@json_option
+@click.pass_context
+def command(ctx: click.Context, as_json: bool) -> None:
+    """Show how much of each budget is used, or grant more.
+
+    Set one with `cachefixctl config set budget.daily_usd 20`. The others are monthly_usd, session_usd and
+    job_usd; for subscriptions, five_hour_percent, weekly_percent and stop_before_overage.
+
+    The daemon need not be running.
+    """
+    if ctx.invoked_subcommand:
+        return
+    from cachefixctl.views.budget import lines
+
+    with _current() as (_, report):
+        pass
+    if as_json:
+        print_json(report)
+    else:
+        print_lines(lines(report, _enforcers()))
+
+
+@command.command()
+@click.argument("name", metavar="BUDGET", type=click.Choice(NAMES, case_sensitive=False))
+@click.argument("amount", required=False)
+@click.option("--for", "owner", metavar="ID", default="", help="The account, session or job, if several.")
+@json_option
+def grant(name: str, amount: str | None, owner: str, as_json: bool) -> None:
+    """Allow more, until the budget resets.
+
+    BUDGET is daily, monthly, session or job, with an AMOUNT in dollars; five-hour or weekly, with an AMOUNT
+    in percent of the quota; or overage, with none.
+    """
+    from cachefixctl.views.budget import granted
+    from cachefixd.budget import grants
+
+    more = grants.parse_amount(name, amount)
+    with _current() as (charges, report):
+        state = grants.give(charges, paths.state_dir(), grants.choose(report.budgets, name, owner), more)
+    if as_json:
+        print_json(state)
+    else:
+        say(granted(state))
+
+
+@contextmanager
+def _current() -> Iterator[tuple["Charges", "BudgetReport"]]:
+    from cachefixd.api.prices import Prices
+    from cachefixd.budget import records, reports
+    from cachefixd.budget.charges import open_charges
+    from cachefixd.settings.load import load
+
+    settings, now = load(), time.time()
+    with open_charges(paths.state_dir()) as charges:
+        if settings.budget.is_set:
+            records.catch_up(charges, paths.state_dir(), Prices(settings.prices), now)
+        yield charges, reports.report(charges, settings.budget, now)
+
+
+def _enforcers() -> list[str]:
+    from cachefixctl.daemon import client
+    from cachefixctl.install import hooks
+    from cachefixd.base.errors import UserError
+
+    found = []
+    with suppress(UserError):
+        # A daemon that has not read the budgets, as one of an earlier release, enforces nothing.
+        limits = client.config().settings.get("budget", {}).values()
+        if any(limit is not None and limit is not False for limit in limits):
+            found.append("the daemon")
+    with suppress(UserError):
+        if any("budget" in hooks.installed(document) for document in hooks.in_force()):
+            found.append("the budget hook")
+    return found

@@ -1,0 +1,251 @@
+"""What has been spent, one row for each call, in a file that all of a user's daemons and hooks share.
+
+A call is reserved at an estimate before it is sent, and settled at its real cost afterwards. A reservation
+counts as spent from the start, so a daemon that is killed leaves its calls in flight counted.
+"""
+
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from cachefixd.api.quota import Quota
+from cachefixd.base.errors import UserError
+from cachefixd.storage import sqlite
+
+FILE_NAME = "budget.sqlite"
+# Version 0.1.0 kept each day's total for keep-alive pings in this file.
+PINGS_FILE_NAME = "keep-alive.sqlite"
+# Bounded by count, not by age, so that a wrong clock cannot empty the file.
+MAX_CHARGES = 500_000
+LONGEST_CALL_SECONDS = 3600
+# The payer of a call that cannot be attributed. Such calls count towards every account's budget.
+UNKNOWN = ""
+
+_SCHEMA = """
+CREATE TABLE charges (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, at REAL NOT NULL, dollars REAL NOT NULL, account TEXT NOT NULL,
+    billed INTEGER NOT NULL, session TEXT, job TEXT, ping INTEGER NOT NULL, unpriced INTEGER NOT NULL,
+    tokens INTEGER NOT NULL, started REAL, message TEXT, holder INTEGER
+);
+CREATE INDEX by_account ON charges (account, billed, at, dollars);
+CREATE INDEX by_session ON charges (session, billed, dollars) WHERE session IS NOT NULL;
+CREATE INDEX by_job ON charges (job, dollars) WHERE job IS NOT NULL;
+CREATE INDEX by_time ON charges (at, tokens);
+CREATE INDEX by_message ON charges (message) WHERE message IS NOT NULL;
+CREATE INDEX in_flight ON charges (holder) WHERE holder IS NOT NULL;
+CREATE TABLE grants (
+    name TEXT, owner TEXT, period TEXT, amount REAL NOT NULL, PRIMARY KEY (name, owner, period)
+);
+CREATE TABLE quotas (account TEXT PRIMARY KEY, reading BLOB NOT NULL);
+CREATE TABLE jobs (id TEXT PRIMARY KEY, dollars REAL NOT NULL, holder INTEGER NOT NULL);
+CREATE TABLE marks (name TEXT PRIMARY KEY, value REAL NOT NULL)
+"""
+
+
+class Charge(NamedTuple):
+    at: float
+    dollars: float
+    account: str
+    billed: bool  # false for a subscription's call, whose dollars count only towards a job
+    session: str | None = None
+    job: str | None = None
+    ping: bool = False
+    unpriced: bool = False
+    tokens: int = 0  # of the prompt; with the time, they show that two witnesses saw the same call
+    started: float | None = None  # `Call.started`, by which a daemon knows the call
+    message: str | None = None  # the ids by which a transcript knows it
+    holder: int | None = None  # the process that has reserved it, until it is settled
+
+
+class Total(NamedTuple):
+    dollars: float
+    in_flight: float  # the part of `dollars` that a running daemon has yet to settle
+
+
+_COLUMNS = ", ".join(Charge._fields)
+_VALUES = ", ".join("?" * len(Charge._fields))
+
+
+def _create(db: sqlite3.Connection) -> None:
+    for statement in _SCHEMA.split(";"):
+        db.execute(statement)
+    folder = Path(db.execute("PRAGMA database_list").fetchone()[2]).parent
+    for noon, dollars in _released_ping_totals(folder / PINGS_FILE_NAME):
+        Charges(db).reserve(Charge(noon, dollars, UNKNOWN, billed=False, ping=True))
+
+
+def _released_ping_totals(path: Path) -> list[tuple[float, float]]:
+    try:
+        if not (old := sqlite.connect_to_read(path, 1)):
+            return []
+        with closing(old):
+            noon = "CAST(strftime('%s', day || ' 12:00', 'utc') AS REAL)"
+            return old.execute(f"SELECT {noon}, dollars FROM days").fetchall()
+    except sqlite.FAULTS:  # at most one day's ping cap is lost, which is no reason to stop every budget
+        return []
+
+
+MIGRATIONS = (_create,)
+
+
+class Charges:
+    """One transaction. It takes the write lock at once, so that a check and its reservation are one step."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        if not db.in_transaction:
+            db.execute("BEGIN IMMEDIATE")
+
+    def reserve(self, charge: Charge) -> int:
+        """Count `charge`, and return the number by which it can be released."""
+        number = self._db.execute(f"INSERT INTO charges ({_COLUMNS}) VALUES ({_VALUES})", charge).lastrowid
+        assert number is not None
+        self._db.execute("DELETE FROM charges WHERE id <= ?", (number - MAX_CHARGES,))
+        return number
+
+    def release(self, number: int, reserved_at: float) -> None:
+        # The time is checked too, because a file that was started afresh uses the same numbers again.
+        self._db.execute("DELETE FROM charges WHERE id = ? AND at = ?", (number, reserved_at))
+
+    def add_call(self, charge: Charge) -> None:
+        """Count a call that a daemon saw, in place of any earlier count of it."""
+        twin = self._db.execute(
+            "SELECT id, message FROM charges WHERE at BETWEEN :at AND :at + :longest AND tokens = :tokens"
+            " AND (started = :started AND account IN (:account, '') OR started IS NULL AND message NOT NULL)"
+            " ORDER BY started IS NULL, at LIMIT 1",
+            charge._asdict() | {"longest": LONGEST_CALL_SECONDS},
+        ).fetchone()
+        if twin:
+            self._db.execute("DELETE FROM charges WHERE id = ?", twin[:1])
+        self.reserve(charge._replace(message=twin[1] if twin else None))
+
+    def add_from_transcript(self, charge: Charge) -> None:
+        """Count a call that a transcript shows, unless a daemon or another transcript has counted it.
+
+        A transcript has a row for each block of a reply, and the later rows may report more output.
+        """
+        fields = charge._asdict() | {"longest": LONGEST_CALL_SECONDS}
+        known = self._db.execute(
+            "UPDATE charges SET dollars = max(dollars, :dollars * (started IS NULL))"
+            " WHERE message = :message",
+            fields,
+        ).rowcount
+        known = (
+            known
+            or self._db.execute(
+                "UPDATE charges SET message = :message WHERE id = (SELECT id FROM charges INDEXED BY by_time"
+                " WHERE at BETWEEN :at - :longest AND :at + 1 AND tokens = :tokens AND message IS NULL"
+                " AND started NOT NULL AND NOT ping ORDER BY at DESC LIMIT 1)",
+                fields,
+            ).rowcount
+        )
+        if not known:
+            self.reserve(charge)
+
+    def calls_counted_since(self, since: float) -> set[float]:
+        """The `started` of each."""
+        return {row[0] for row in self._db.execute("SELECT started FROM charges WHERE at >= ?", (since,))}
+
+    def of_account(self, account: str, start: float, end: float) -> Total:
+        return self._total("account IN (?, '') AND billed = 1 AND at >= ? AND at < ?", account, start, end)
+
+    def of_session(self, session: str) -> Total:
+        return self._total("session = ? AND billed = 1", session)
+
+    def of_job(self, job: str) -> Total:
+        return self._total("job = ?", job)
+
+    def of_pings(self, start: float, end: float) -> Total:
+        return self._total("ping AND at >= ? AND at < ?", start, end)
+
+    def active(self, column: Literal["account", "session"], since: float) -> list[str]:
+        """Those with a billed call since then, the latest first."""
+        rows = self._db.execute(
+            f"SELECT {column} FROM charges WHERE at >= ? AND {column} NOT NULL AND billed"
+            " GROUP BY 1 ORDER BY max(at) DESC",
+            (since,),
+        )
+        return [row[0] for row in rows]
+
+    def unpriced_calls(self, since: float) -> int:
+        query = "SELECT count(*) FROM charges WHERE at >= ? AND unpriced AND (billed OR job NOT NULL)"
+        return int(self._db.execute(query, (since,)).fetchone()[0])
+
+    def granted(self, name: str, owner: str, period: str) -> float:
+        query = "SELECT total(amount) FROM grants WHERE name = ? AND owner IN (?, '') AND period = ?"
+        return float(self._db.execute(query, (name, owner, period)).fetchone()[0])
+
+    def grant(self, name: str, owner: str, period: str, amount: float) -> None:
+        self._db.execute(
+            "INSERT INTO grants VALUES (?, ?, ?, ?)"
+            " ON CONFLICT (name, owner, period) DO UPDATE SET amount = amount + excluded.amount",
+            (name, owner, period, amount),
+        )
+
+    def quotas(self) -> dict[str, Quota]:
+        """The latest reading of each subscription, by account."""
+        rows = self._db.execute("SELECT account, reading FROM quotas")
+        return {account: msgspec.json.decode(reading, type=Quota) for account, reading in rows}
+
+    def note_quota(self, account: str, quota: Quota, now: float) -> None:
+        if not quota.is_older_than(self.quotas().get(account), now):
+            self._db.execute("REPLACE INTO quotas VALUES (?, ?)", (account, msgspec.json.encode(quota)))
+
+    def forget_quota(self, account: str) -> None:
+        self._db.execute("DELETE FROM quotas WHERE account = ?", (account,))
+
+    def note_job(self, job: str, limit: float, holder: int) -> None:
+        """A job's limit is given on its command line, so other processes can learn it only here."""
+        self._db.execute("REPLACE INTO jobs VALUES (?, ?, ?)", (job, limit, holder))
+
+    def running_jobs(self) -> dict[str, float]:
+        """The limit of each. Those that have ended are forgotten."""
+        jobs = self._db.execute("SELECT id, dollars, holder FROM jobs").fetchall()
+        ended = [(job,) for job, _, holder in jobs if not _is_running(holder)]
+        self._db.executemany("DELETE FROM jobs WHERE id = ?", ended)
+        return dict(self._db.execute("SELECT id, dollars FROM jobs"))
+
+    def mark(self, name: str) -> float:
+        """How far a source of calls has been read; zero at first."""
+        return float(self._db.execute("SELECT total(value) FROM marks WHERE name = ?", (name,)).fetchone()[0])
+
+    def set_mark(self, name: str, value: float) -> None:
+        self._db.execute("REPLACE INTO marks VALUES (?, ?)", (name, value))
+
+    def _total(self, condition: str, *values: object) -> Total:
+        dollars = self._db.execute(f"SELECT total(dollars) FROM charges WHERE {condition}", values)
+        held = self._db.execute(
+            f"SELECT holder, dollars FROM charges INDEXED BY in_flight WHERE holder NOT NULL AND {condition}",
+            values,
+        )
+        return Total(dollars.fetchone()[0], sum(amount for holder, amount in held if _is_running(holder)))
+
+
+def _is_running(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError:  # another user's process is no daemon of ours
+        return False
+    return True
+
+
+def describe_fault(path: Path, error: Exception) -> str:
+    damaged = sqlite.is_damage(error)
+    step = "Move it away to start a new one" if damaged else "Check its folder's permissions and space"
+    return f"Spending cannot be counted in {path}: {str(error).rstrip('.')}. {step}."
+
+
+@contextmanager
+def open_charges(state_dir: Path) -> Iterator[Charges]:
+    """A transaction on a connection of its own. Raises UserError."""
+    path = state_dir / FILE_NAME
+    try:
+        with closing(sqlite.connect(path, MIGRATIONS)) as db, db:
+            yield Charges(db)
+    except sqlite.FAULTS as error:
+        raise UserError(describe_fault(path, error)) from error

@@ -1,0 +1,262 @@
+"""Admitting the daemon's requests while their budgets last, and counting what they cost.
+
+The gate stands before the pipeline, so a refused request leaves nothing in the journal.
+"""
+
+import logging
+import os
+import threading
+from collections import Counter, deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+import trio
+
+from cachefixd.accounting.calls import MAX_ID_BYTES, CallRecord
+from cachefixd.accounting.context import Context
+from cachefixd.api.call import Call
+from cachefixd.api.ttl import TTL_SECONDS
+from cachefixd.base.lru import LruCache
+from cachefixd.budget import limits, records, snapshot
+from cachefixd.budget.charges import FILE_NAME, MIGRATIONS, UNKNOWN, Charge, Charges, describe_fault
+from cachefixd.budget.limits import BudgetState, Spender
+from cachefixd.budget.requests import Applicant, RequestReader
+from cachefixd.budget.settings import BudgetSettings
+from cachefixd.journal.accounts import Accounts
+from cachefixd.proxy.messages import Request
+from cachefixd.storage import sqlite
+from cachefixd.storage.background import BackgroundQueue
+from cachefixd.storage.store import Store
+
+# When only the estimates of calls in flight reach a limit, a request waits this long for their real cost.
+WAIT_SECONDS = 120
+POLL_SECONDS = 0.1
+REMEMBERED_CALLERS = 256
+
+T = TypeVar("T")
+_log = logging.getLogger("cachefixd")
+
+
+class OverBudget(Exception):
+    """The request is not sent. The message says why, and how to go on."""
+
+
+@dataclass(slots=True)
+class Reservation:
+    number: int
+    charge: Charge
+    likely_prompt: float  # dollars, for a call that was sent but whose usage never came
+    reply: float = 0
+    settled: bool = False
+
+
+class _Settlement(NamedTuple):
+    reservation: Reservation
+    record: CallRecord | None
+    dollars: float  # what it counts for if the record has no usage
+
+
+class Gate:
+    def __init__(self, context: Context, accounts: Accounts) -> None:
+        self.job: str | None = None  # set in a daemon that serves one `cachefixctl run`
+        self.is_on = False
+        self.refused = Counter[str]()  # requests, by the name of the budget
+        self.fault: str | None = None
+        self._context, self._settings = context, BudgetSettings()
+        self._reader = RequestReader(accounts)
+        self._store = Store(context.state_dir / FILE_NAME, MIGRATIONS)
+        self._queue = BackgroundQueue()
+        self._turn = trio.Lock()  # so that waiting requests do not use up the threads
+        self._writing = threading.Lock()
+        self._unwritten: deque[_Settlement] = deque()
+        self._last_seen = LruCache[str, float](REMEMBERED_CALLERS)
+        self._states: dict[tuple[str, str], BudgetState] = {}
+        self._must_catch_up = True
+
+    def configure(self, settings: BudgetSettings) -> None:
+        if settings != self._settings:
+            self._must_catch_up, self._states = True, {}
+        self._settings = settings
+        self.is_on = settings.is_set
+
+    async def run(self) -> None:
+        try:
+            await self._queue.run()
+        finally:
+            self._store.close()
+
+    async def settled(self) -> None:
+        await self._queue.done()
+
+    def states(self) -> list[BudgetState]:
+        """The accounts' budgets and the job's, as of each one's latest request here. It does not block."""
+        now = self._context.clock()
+        return [state for state in self._states.values() if not state.resets_at or now < state.resets_at]
+
+    async def admit(self, request: Request) -> Reservation | None:
+        """Raises OverBudget. None means that the request goes uncounted, because no budget applies to it."""
+        async with self._turn:
+            applicant = await trio.to_thread.run_sync(self._reader.read, request, self._context.prices)
+        deadline = trio.current_time() + WAIT_SECONDS
+        while True:
+            # A thread is never abandoned, so a cancelled request still gets its reservation to release.
+            async with self._turn:
+                outcome = await trio.to_thread.run_sync(self._try_to_reserve, applicant)
+            if not isinstance(outcome, BudgetState):
+                return outcome
+            if outcome.reached or trio.current_time() >= deadline:
+                self.refused[outcome.name] += 1
+                raise OverBudget(limits.refusal(outcome))
+            await trio.sleep(POLL_SECONDS)
+
+    def reserve_ping(self, like: Call, dollars: float, daily_cap: float) -> Reservation | str:
+        """Blocks. Gives "daily_cap" or "budget" if that has no room for `dollars`. Raises OSError."""
+        spender = Spender(like.account, True, _clipped(like.session_id), self.job)
+
+        def reserve(charges: Charges, now: float) -> Reservation | str:
+            if charges.of_pings(*limits.day_of(now)).dollars + dollars > daily_cap:
+                return "daily_cap"
+            if any(each.used + dollars > each.limit for each in self._states_of(charges, spender, now)):
+                return "budget"
+            charge = _held(spender, dollars, now)._replace(ping=True)
+            return Reservation(charges.reserve(charge), charge, dollars)
+
+        return self._transact(reserve)
+
+    def settle(self, reservation: Reservation, call: Call) -> None:
+        """Replace the estimate with the cost. It does not block, yet the next request finds it counted."""
+        unreported = reservation.likely_prompt + reservation.reply if call.status == 200 else 0
+        self._close(_Settlement(reservation, CallRecord.of(call), unreported))
+
+    def abandon(self, reservation: Reservation, *, maybe_billed: bool) -> None:
+        """For a request that got no answer. It does nothing after `settle`."""
+        self._close(_Settlement(reservation, None, reservation.likely_prompt if maybe_billed else 0))
+
+    def _close(self, settlement: _Settlement) -> None:
+        if not settlement.reservation.settled:
+            settlement.reservation.settled = True
+            self._unwritten.append(settlement)
+            self._queue.add(self._flush)
+
+    def _flush(self) -> None:
+        if self._unwritten:
+            with suppress(OSError):  # they stay in memory for the next transaction
+                self._transact(lambda charges, now: None)
+
+    def _try_to_reserve(self, applicant: Applicant) -> Reservation | BudgetState | None:
+        """Gives the budget that has no room, if any."""
+        caller, estimate = applicant.caller, applicant.estimate
+        subscriber = caller.auth == "subscription"
+        if not self._applies(subscriber):
+            return None
+
+        def reserve(charges: Charges, now: float) -> Reservation | BudgetState:
+            # Quota headers reveal a subscription behind a gateway's own key.
+            billed = not subscriber and applicant.account not in charges.quotas()
+            spender = Spender(applicant.account, billed, _clipped(caller.session_id), self.job)
+            states = self._states_of(charges, spender, now)
+            if self.job and self._settings.job_usd is not None:
+                charges.note_job(self.job, self._settings.job_usd, os.getpid())
+            if applicant.account == UNKNOWN:
+                unit = "usd" if billed else "percent"
+                states += [s for s in limits.account_states(charges, self._settings, now) if s.unit == unit]
+            if full := [state for state in states if state.may_be_reached]:
+                snapshot.update(self._context.state_dir, states, spender.session)
+                return max(full, key=lambda state: state.reached)
+            name = caller.identity or applicant.account
+            cached = now - (self._last_seen.get(name) or 0) < TTL_SECONDS["5m"]
+            self._last_seen.put(name, now)
+            charge = _held(spender, estimate.uncached_prompt + estimate.reply, now)
+            likely = estimate.cached_prompt if cached else estimate.uncached_prompt
+            return Reservation(charges.reserve(charge), charge, likely, estimate.reply)
+
+        try:
+            return self._transact(reserve)
+        except OSError as error:
+            self.refused["fault"] += 1
+            raise OverBudget(
+                f"A budget is set, so nothing is sent while it cannot be kept. {error}"
+                " To go on without a budget, run `cachefixctl config unset budget`."
+            ) from error
+
+    def _applies(self, subscriber: bool) -> bool:
+        settings = self._settings
+        has_job_limit = bool(self.job) and settings.job_usd is not None
+        return (
+            has_job_limit
+            or limits.limits_quota(settings)
+            or (not subscriber and limits.limits_dollars(settings))
+        )
+
+    def _states_of(self, charges: Charges, spender: Spender, now: float) -> list[BudgetState]:
+        states = limits.states(charges, self._settings, spender, now)
+        # Replaced whole, so that the event loop reads it without a lock.
+        self._states = self._states | {(s.name, s.owner): s for s in states if s.name != "session"}
+        return states
+
+    def _transact(self, work: Callable[[Charges, float], T]) -> T:
+        """Write what has been settled, then do `work`. Raises OSError with a message for the user."""
+        with self._writing:
+            settlements = [self._unwritten[index] for index in range(len(self._unwritten))]
+
+            def everything(charges: Charges) -> T:
+                now = self._context.clock()
+                spenders = {self._write(charges, settlement, now) for settlement in settlements}
+                if self.is_on:
+                    if self._must_catch_up or records.is_catch_up_due(charges, now):
+                        records.catch_up(charges, self._context.state_dir, self._context.prices, now)
+                    for spender in spenders:
+                        self._publish(self._states_of(charges, spender, now), spender)
+                return work(charges, now)
+
+            try:
+                result = self._write_or_start_afresh(everything)
+            except sqlite.FAULTS as error:
+                fault, known = describe_fault(self._store.path, error), self.fault
+                if fault != known:
+                    _log.warning("[budget] %s", fault)
+                self.fault = fault
+                raise OSError(fault) from error
+            self.fault, self._must_catch_up = None, self._must_catch_up and not self.is_on
+            for _ in settlements:
+                self._unwritten.popleft()
+            return result
+
+    def _write_or_start_afresh(self, work: Callable[[Charges], T]) -> T:
+        """The store sets a damaged file aside. A budget's figures then come back from the call records."""
+        try:
+            return self._store.write(lambda db: work(Charges(db)))
+        except sqlite.FAULTS as error:
+            if not (sqlite.is_damage(error) and self.is_on):
+                raise
+            _log.warning("[budget] the figures were damaged; they are kept as %s", self._store.set_aside)
+            return self._store.write(lambda db: work(Charges(db)))
+
+    def _write(self, charges: Charges, settlement: _Settlement, now: float) -> Spender:
+        held, record = settlement.reservation.charge, settlement.record
+        charges.release(settlement.reservation.number, held.at)
+        if record and record.quota and held.account:
+            charges.note_quota(held.account, record.quota, now)
+        billed = not record.subscriber if record and record.status == 200 else held.billed
+        if billed and not held.billed:  # a gateway has moved this key from a subscription to billing
+            charges.forget_quota(held.account)
+        if record and record.usage:
+            charge = records.charge_of(record, self._context.prices)
+            charges.add_call(charge._replace(account=held.account, job=held.job, ping=held.ping))
+        elif settlement.dollars:
+            charges.reserve(held._replace(dollars=settlement.dollars, billed=billed, holder=None))
+        return Spender(held.account, billed, held.session, held.job)
+
+    def _publish(self, states: list[BudgetState], spender: Spender) -> None:
+        snapshot.update(self._context.state_dir, states, spender.session)
+
+
+def _held(spender: Spender, dollars: float, now: float) -> Charge:
+    account, billed, session, job = spender
+    return Charge(now, dollars, account or UNKNOWN, billed, session, job, holder=os.getpid())
+
+
+def _clipped(session: str | None) -> str | None:
+    return session and session[:MAX_ID_BYTES]

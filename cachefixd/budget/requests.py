@@ -1,0 +1,64 @@
+"""Reading who pays for a request, and what it may cost. It also copes with what the pipeline cannot read."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from cachefixd.api.prices import Prices
+from cachefixd.base.lru import LruCache
+from cachefixd.budget import costs
+from cachefixd.budget.charges import UNKNOWN
+from cachefixd.journal.accounts import Accounts
+from cachefixd.prompt.caller import Caller
+from cachefixd.prompt.rawjson import loads
+from cachefixd.proxy.messages import Request
+
+REMEMBERED_CREDENTIALS = 64
+
+
+class _Fields(msgspec.Struct):
+    model: Any = None
+    max_tokens: Any = None
+    metadata: Any = None
+
+
+@dataclass(frozen=True, slots=True)
+class Applicant:
+    caller: Caller
+    account: str
+    estimate: costs.Estimate
+
+
+class RequestReader:
+    """For one thread at a time."""
+
+    def __init__(self, accounts: Accounts) -> None:
+        self._accounts = accounts
+        self._by_credential = LruCache[int, str](REMEMBERED_CREDENTIALS)
+
+    def read(self, request: Request, prices: Prices) -> Applicant:
+        caller, fields = Caller.of(request.headers), _fields(bytes(request.body))
+        if fields is not None or caller.auth == "api-key":
+            account = self._accounts.identify(request.headers, fields or {})
+            self._by_credential.put(caller.credential_hash, account)
+        else:  # a token's account is named in the body
+            account = self._by_credential.get(caller.credential_hash) or UNKNOWN
+        model, most = (fields or {}).get("model"), (fields or {}).get("max_tokens")
+        estimate = costs.estimate(
+            model if isinstance(model, str) else None,
+            len(request.body),
+            most if isinstance(most, int) and most >= 0 else None,
+            prices,
+        )
+        return Applicant(caller, account, estimate)
+
+
+def _fields(body: bytes) -> dict[str, Any] | None:
+    try:
+        try:
+            return msgspec.structs.asdict(msgspec.json.decode(body, type=_Fields))
+        except msgspec.DecodeError:  # the slower parser takes unpaired surrogates, as the API does
+            return dict(loads(body))
+    except (ValueError, TypeError, RecursionError):
+        return None

@@ -1,0 +1,220 @@
+"""The daemon's budgets, judged by the simulator's own bill."""
+
+import gzip
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from cachefixctl.simulator import Failure, Quota, Reply, Simulator, in_turn, text
+from cachefixctl.simulator.conversation import Refused
+from cachefixd.base import paths
+from cachefixd.budget.charges import FILE_NAME
+from tests.budget.support import KEY, budgets, follow_advice, set_budget, spent
+from tests.support.daemon import ctl
+from tests.support.rig import Rig
+
+OTHER_KEY = {"x-api-key": "sk-ant-api03-another"}
+SUBSCRIBER = {"authorization": "Bearer sk-ant-oat01-made-up", "anthropic-beta": "oauth-2025-04-20"}
+HELLO = {"model": "claude-opus-5-6", "max_tokens": 50, "messages": [{"role": "user", "content": "Hello"}]}
+DAY = 86_400
+
+
+@pytest.fixture
+def rig():
+    with Rig() as rig:
+        yield rig
+
+
+def limit(rig, **values):
+    set_budget(**values)
+    rig.configure(budget=values)
+
+
+def send(rig, headers=KEY, body=HELLO, **options):
+    data = body if isinstance(body, bytes) else json.dumps(body).encode()
+    return rig.transport(data, {"anthropic-version": "2023-06-01"} | headers, **options)[0]
+
+
+def refusal_of(chat):
+    with pytest.raises(Refused) as raised:
+        for number in range(40):
+            chat.ask(f"Read part{number}.py")
+    assert raised.value.status == 402
+    return str(raised.value)
+
+
+def test_while_off_nothing_is_stored(rig):
+    rig.chat().ask("Read a.py")
+    rig.settle()
+    assert not list(paths.state_dir().glob("budget*"))
+
+
+@pytest.mark.parametrize("name", ["daily", "monthly", "session"])
+def test_the_call_that_crosses_a_limit_is_the_last_until_more_is_granted(rig, name):
+    limit(rig, **{f"{name}_usd": 0.1})
+    chat = rig.chat()
+    message = refusal_of(chat)
+    assert spent(rig.api.log[:-1]) < 0.1 <= spent(rig.api.log)
+    rig.settle()
+    assert budgets()[0]["used"] == pytest.approx(spent(rig.api.log))
+    follow_advice(message)
+    assert budgets()[0]["limit"] == pytest.approx(spent(rig.api.log) + 5)
+    chat.ask("Go on")
+    assert not rig.api.misses
+
+
+def test_neither_a_pause_nor_a_restart_lifts_it_but_the_next_day_does_and_ends_the_grant(rig):
+    limit(rig, daily_usd=0.0001)
+    assert send(rig) == 200
+    rig.configure(paused=True)
+    rig.restart()
+    assert send(rig) == 402
+    ctl("budget", "grant", "daily", "$3")
+    rig.skip(DAY + 3600)
+    assert [send(rig), send(rig)] == [200, 402]
+
+
+def test_accounts_sessions_and_subscriptions_have_their_own(rig):
+    limit(rig, daily_usd=0.0001)
+    assert [send(rig, who) for who in (KEY, KEY, OTHER_KEY, SUBSCRIBER, SUBSCRIBER)] == [200, 402, *[200] * 3]
+    rig.settle()
+    assert "add --for" in ctl("budget", "grant", "daily", "1", check=False).stderr
+    limit(rig, session_usd=0.0001)
+    assert [send(rig, KEY | {"x-session-id": name}) for name in "aab"] == [200, 402, 200]
+
+
+def test_what_was_spent_before_it_was_set_and_while_it_was_off_counts_once(rig):
+    for values in ({}, {"daily_usd": 9}, {}, {"daily_usd": 9}):
+        limit(rig, **values)
+        send(rig)
+        rig.settle()
+    assert rig.engine.gate.states()[0].used == pytest.approx(spent(rig.api.log))
+
+
+def test_a_refused_request_leaves_nothing_in_the_journal(rig):
+    rig.switch("read-dedupe")
+    limit(rig, daily_usd=0)
+    refusal_of(rig.chat())
+    rig.settle()
+    assert not rig.api.log and not rig.engine.pipeline.conversations()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [b"{", gzip.compress(json.dumps(HELLO).encode()), HELLO | {"thread": {}}, HELLO | {"model": "\ud800"}],
+    ids=["broken", "compressed", "a thread", "a lone surrogate"],
+)
+@pytest.mark.parametrize("headers", [KEY, {"authorization": "Bearer gateway"}], ids=["key", "token"])
+def test_a_request_that_cannot_be_read_is_refused_too(rig, headers, body):
+    limit(rig, daily_usd=0.0001)
+    assert send(rig, headers) == 200
+    rig.restart()
+    assert send(rig, headers, body) == 402
+
+
+def test_batches_are_refused_but_counting_tokens_is_free(rig):
+    limit(rig, daily_usd=0)
+    assert send(rig, path="/v1/messages/batches") == 402
+    body = {name: HELLO[name] for name in ("model", "messages")}
+    assert send(rig, body=body, path="/v1/messages/count_tokens") == 200
+
+
+def test_an_unpriced_model_counts_at_the_dearest_price(rig):
+    limit(rig, daily_usd=9)
+    assert send(rig, body=HELLO | {"model": "claude-opus-99"}) == 200
+    rig.settle()
+    usage = rig.last.usage
+    assert budgets()[0]["used"] == pytest.approx((usage.input * 15 + usage.output * 75) / 1e6)
+    assert "1 call this month had no known price" in ctl("budget").stdout
+
+
+def test_an_error_costs_nothing():
+    with Rig(in_turn(Failure(529), Failure(429)), budget={"daily_usd": 0.0001}) as rig:
+        assert [send(rig) for _ in range(4)] == [529, 429, 200, 402]
+
+
+@pytest.mark.parametrize(
+    ("values", "quota"),
+    [
+        ({"five_hour_percent": 80}, Quota(five_hour=0.8)),
+        ({"weekly_percent": 50}, Quota(seven_day=0.55)),
+        ({"stop_before_overage": True}, Quota(five_hour=1.0)),
+    ],
+)
+@pytest.mark.parametrize("way_on", ["grant", "reset"])
+@pytest.mark.parametrize("headers", [SUBSCRIBER, KEY], ids=["direct", "behind a gateway"])
+def test_a_subscription_stops_at_its_share_of_the_quota(headers, values, quota, way_on):
+    with Rig(api=Simulator(quota=Quota())) as rig:
+        limit(rig, **values, daily_usd=0.0001)
+        assert [send(rig, headers), send(rig, headers)] == [200, 200]
+        rig.api.quota = quota
+        assert send(rig, headers) == 200
+        rig.restart()
+        status, answer = rig.transport(json.dumps(HELLO).encode(), headers)
+        assert status == 402
+        if way_on == "grant":
+            follow_advice(answer["error"]["message"])
+        else:
+            rig.skip(7 * DAY)
+        assert send(rig, headers) == 200
+
+
+def test_a_key_that_leaves_its_subscription_is_billed_again():
+    with Rig(api=Simulator(quota=Quota()), budget={"daily_usd": 0.0001}) as rig:
+        send(rig)
+        rig.api.quota = None
+        assert [send(rig), send(rig)] == [200, 402]
+
+
+def test_nothing_billed_is_sent_while_the_store_cannot_be_written(rig):
+    limit(rig, daily_usd=9)
+    (paths.state_dir() / FILE_NAME).mkdir(parents=True)
+    message = refusal_of(rig.chat())
+    assert FILE_NAME in message and send(rig, SUBSCRIBER) == 200
+    ctl("config", "unset", "budget")
+    assert "[budget]" not in paths.config_file().read_text()
+    (paths.state_dir() / FILE_NAME).rmdir()
+    assert "No budget is set" in ctl("budget").stdout
+    assert send(rig) == 200
+
+
+def test_a_call_that_could_not_be_settled_is_counted_later(monkeypatch):
+    monkeypatch.setattr("cachefixd.storage.sqlite.BUSY_SECONDS", 0.01)
+
+    def lock_the_store(request):
+        other.execute("BEGIN IMMEDIATE")
+        return Reply([text("Hello.")])
+
+    with Rig(lock_the_store, budget={"daily_usd": 0.0001}) as rig:
+        with closing(sqlite3.connect(paths.state_dir() / FILE_NAME, check_same_thread=False)) as other:
+            assert send(rig) == 200
+            rig.settle()
+            assert rig.engine.gate.fault
+        assert send(rig) == 402 and not rig.engine.gate.fault
+        assert rig.engine.gate.states()[0].used == pytest.approx(spent(rig.api.log))
+
+
+@pytest.mark.parametrize("harm", [lambda path: path.unlink(), lambda path: path.write_text("junk" * 999)])
+def test_a_lost_store_is_filled_again_from_the_call_records(rig, harm):
+    limit(rig, daily_usd=0.0001)
+    send(rig)
+    rig.restart()
+    harm(paths.state_dir() / FILE_NAME)
+    assert send(rig) == 402 and rig.engine.gate.refused == {"daily": 1}
+
+
+@pytest.mark.parametrize(
+    ("words", "advice"),
+    [
+        ("daily", "Give an amount"),
+        ("daily nan", "Give an amount"),
+        ("overage 5", "give no amount"),
+        ("weekly 5", "No weekly budget"),
+    ],
+)
+def test_a_bad_grant_says_what_to_do(words, advice):
+    set_budget(daily_usd=1)
+    done = ctl("budget", "grant", *words.split(), check=False)
+    assert done.returncode == 1 and advice in done.stderr

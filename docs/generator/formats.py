@@ -21,6 +21,9 @@ from cachefixctl.spending.bill import CostReport
 from cachefixctl.spending.quota_weights import QuotaReport
 from cachefixctl.transcripts import store as ledger_store
 from cachefixctl.transcripts.billing import Observed
+from cachefixctl.tune import receipt as tune_receipt
+from cachefixctl.tune import report as tune
+from cachefixctl.tune.follow_up import FollowUp
 from cachefixctl.verify import report as verify
 from cachefixctl.views.top import Snapshot
 from cachefixd.accounting import calls
@@ -47,6 +50,7 @@ TITLES: dict[type, str] = {
     replay.Report: "ReplayReport",
     results.Header: "AbHeader",
     results.Run: "AbRun",
+    tune_receipt.Receipt: "TuneReceipt",
     verify.Report: "VerifyReport",
     verify.Result: "VerifyResult",
     _Started: "DetachedDaemon",
@@ -64,6 +68,7 @@ ROUTES: dict[str, tuple[Any, str]] = {
     "GET /why": (WhyReport, ""),
     "GET /config": (ConfigReport, ""),
     "POST /probe": (Probe, "Sends `HEAD /api/hello` upstream, without credentials"),
+    "POST /alert-test": (list[str], "Sends a test alert, and names the channels"),
     "POST /reload": (ConfigReport, "Reads the settings file again"),
     "POST /pause": (ConfigReport, "Edits the settings file and reloads, as do the next three"),
     "POST /resume": (ConfigReport, ""),
@@ -87,6 +92,7 @@ def stored_files() -> str:
         (f"{WARNED_FOLDER}/", 1, "A mark for each quota warning given"),
         ("captures/*.json", record.VERSION, f"{_of(record.About)}, with [the bodies](#captures)"),
         ("setup.json", _version(Receipt), f"{_of(Receipt)}: what `setup` changed"),
+        ("tune.json", _version(tune_receipt.Receipt), f"{_of(tune_receipt.Receipt)}: what `tune` changed"),
         ("detached.json", _version(_Started), _of(_Started)),
         ("ledger/*.sqlite", len(ledger_store.MIGRATIONS), "The ledger's index, for each transcript folder"),
         ("ledger/billing.json", _version(Observed), f"{_of(Observed)}: who paid for each session"),
@@ -130,6 +136,7 @@ def _outputs() -> dict[str, str]:
         "status": f"{_of(Status)}, `installed_version` and `warnings`. With no daemon, `status` is `down`",
         "statusline": "The readings that the line is made from",
         "top": _of(Snapshot),
+        "tune": f"[Format {tune.JSON_FORMAT}](#tune), with a {_of(list[FollowUp])}",
         "verify": _of(verify.Report),
         "why": _of(WhyReport),
     }

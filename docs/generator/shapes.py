@@ -14,6 +14,7 @@ _Record = inspect.StructType | inspect.DataclassType | inspect.NamedTupleType
 _PLAIN = {
     inspect.AnyType: "any",
     inspect.BoolType: "boolean",
+    inspect.BytesType: "base64 string",
     inspect.FloatType: "number",
     inspect.IntType: "integer",
     inspect.NoneType: "null",

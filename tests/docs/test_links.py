@@ -9,7 +9,9 @@ from tests.docs.pages import PAGES, ROOT, name, tokens
 
 def anchors(page):
     """As GitHub makes them from headings."""
-    headings = (inline.content for opening, inline in pairwise(tokens(page)) if opening.type == "heading_open")
+    headings = (
+        inline.content for opening, inline in pairwise(tokens(page)) if opening.type == "heading_open"
+    )
     return [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 

@@ -47,7 +47,7 @@ def test_each_generated_part_is_on_one_page():
 
 
 def test_each_route_answers_with_its_documented_type():
-    with Daemon():
+    with Daemon(config='[extensions.alerts]\nenabled = true\ndesktop = false\ncommand = ["true"]'):
         for route, (reply, _) in ROUTES.items():
             method, path = route.replace("NAME", "usage-log").split()
             answer = client.get(path) if method == "GET" else client.post(path)
@@ -70,13 +70,14 @@ def test_the_keys_of_the_files_for_other_tools_are_documented():
         assert set(keys_of(written)) - names_under(f"`{file}`") == set(), file
 
 
-def test_the_keys_of_the_ledger_and_of_context_are_documented():
+def test_the_keys_of_the_ledger_context_and_tune_are_documented():
     generate(paths.claude_dir(), 200_000)
     views = [[view, *["--split", "2026-01-01"] * (view == "before-after")] for view in VIEWS]
     for arguments in ([], ["daily", "--breakdown"], *views):
         printed = report("ledger", *arguments)
         assert {*printed, *printed["totals"]} - names_under("Ledger") == set(), arguments
     assert set(report("context", "--current", "--by", "file")) - names_under("Context") == set()
+    assert set(report("tune")) - names_under("Tune") == set()
 
 
 def test_the_keys_of_the_tasks_file_are_documented():

@@ -40,7 +40,7 @@ def control_commands() -> str:
 def _section(context: click.Context) -> str:
     command = context.command
     usage = " ".join([context.command_path, *command.collect_usage_pieces(context)])
-    records = (parameter.get_help_record(context) for parameter in command.params)
+    records = (each.get_help_record(context) for each in command.params if isinstance(each, click.Option))
     options = [(code(flags), text(meaning)) for flags, meaning in filter(None, records)]
     return blocks(
         [

@@ -17,13 +17,14 @@ from cachefixctl.install.detached import _Started
 from cachefixctl.install.leaving import Stripped
 from cachefixctl.install.receipt import Receipt
 from cachefixctl.ledger import query
+from cachefixctl.simulator.exchange import Bill as SimulatedBill
 from cachefixctl.spending.bill import CostReport
 from cachefixctl.spending.quota_weights import QuotaReport
 from cachefixctl.transcripts import store as ledger_store
 from cachefixctl.transcripts.billing import Observed
+from cachefixctl.tune import follow_up
 from cachefixctl.tune import receipt as tune_receipt
 from cachefixctl.tune import report as tune
-from cachefixctl.tune.follow_up import FollowUp
 from cachefixctl.verify import report as verify
 from cachefixctl.views.top import Snapshot
 from cachefixd.accounting import calls
@@ -45,6 +46,7 @@ from docs.generator.shapes import Shapes
 
 TITLES: dict[type, str] = {
     demo.Report: "DemoReport",
+    follow_up.Totals: "PeriodTotals",
     listing.Row: "Handoff",
     record.About: "Capture",
     replay.Report: "ReplayReport",
@@ -53,6 +55,7 @@ TITLES: dict[type, str] = {
     tune_receipt.Receipt: "TuneReceipt",
     verify.Report: "VerifyReport",
     verify.Result: "VerifyResult",
+    SimulatedBill: "SimulatedBill",
     _Started: "DetachedDaemon",
 }
 _shapes = Shapes(TITLES)
@@ -136,7 +139,7 @@ def _outputs() -> dict[str, str]:
         "status": f"{_of(Status)}, `installed_version` and `warnings`. With no daemon, `status` is `down`",
         "statusline": "The readings that the line is made from",
         "top": _of(Snapshot),
-        "tune": f"[Format {tune.JSON_FORMAT}](#tune), with a {_of(list[FollowUp])}",
+        "tune": f"[Format {tune.JSON_FORMAT}](#tune), with a {_of(list[follow_up.FollowUp])}",
         "verify": _of(verify.Report),
         "why": _of(WhyReport),
     }

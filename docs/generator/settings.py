@@ -1,6 +1,7 @@
 """The settings, the variables that overrule them, the extensions and the hooks."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -56,7 +57,8 @@ def _meaning(field: inspect.Field) -> str:
         raise ValueError(f"The setting {field.encode_name} needs a Meta(description=...).")
     kind = without_metadata(field.type)
     choices = kind.values if isinstance(kind, inspect.LiteralType) else ()
-    return text(description) + (f". One of {code(*choices)}" if len(choices) > 1 else "")
+    unnamed = len(choices) > 1 and not set(choices) <= set(re.findall(r"\w+", description))
+    return text(description) + (f". One of {code(*choices)}" if unnamed else "")
 
 
 def _settings_table(first_column: str, settings: Iterator[Setting]) -> str:

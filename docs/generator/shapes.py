@@ -22,6 +22,10 @@ _PLAIN = {
 }
 
 
+def _note(comment: str) -> str:
+    return text(re.sub(r"\bNone\b", "null", comment))
+
+
 class Shapes:
     """Words for types. It remembers each record that it has linked to, so that `sections` can define it."""
 
@@ -44,7 +48,7 @@ class Shapes:
             title = self._titles.get(kind.cls, kind.cls.__name__.lstrip("_"))
             if (other := self._records.setdefault(title, kind).cls) is not kind.cls:
                 raise ValueError(f"{kind.cls} and {other} need different titles in formats.TITLES.")
-            return f"[{title}](#{title.lower()})"
+            return f"[{title}](types.md#{title.lower()})"
         match kind:
             case inspect.UnionType():
                 return " or ".join(map(self._words, kind.types))
@@ -68,12 +72,12 @@ class Shapes:
         )
         comments = dict(re.findall(r"^    (\w+): .*  # (.+)$", source, re.MULTILINE))
         rows = [
-            (code(field.encode_name), self._words(field.type), text(comments.get(field.name, "")))
+            (code(field.encode_name), self._words(field.type), _note(comments.get(field.name, "")))
             for field in record.fields
         ]
         # NamedTuple and dataclass make up a docstring, which differs between versions of Python.
         docstring = record.cls.__doc__ or ""
         summary = "" if docstring.startswith(f"{record.cls.__name__}(") else cleandoc(docstring)
         order = "A list of these values, in this order." if getattr(record, "array_like", False) else ""
-        first_paragraph = text(summary.partition("\n\n")[0])
-        return blocks([f"### {title}", first_paragraph, order, table(("Key", "Type", "Notes"), rows)])
+        first_paragraph = _note(summary.partition("\n\n")[0])
+        return blocks([f"## {title}", first_paragraph, order, table(("Key", "Type", "Notes"), rows)])

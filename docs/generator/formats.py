@@ -32,6 +32,11 @@ from cachefixd.accounting.reports import WhyReport
 from cachefixd.api import price_table
 from cachefixd.api.misses import Cause
 from cachefixd.app.control.reports import Health, Probe, Stats, Status
+from cachefixd.base import status_files
+from cachefixd.budget import SNAPSHOT_FILE_NAME, charges
+from cachefixd.budget.limits import BudgetState
+from cachefixd.budget.reports import BudgetReport
+from cachefixd.budget.snapshot import _Snapshot
 from cachefixd.extension_api.reports import ExtensionReport
 from cachefixd.extensions.overage_warning import WARNED_FOLDER
 from cachefixd.extensions.request_capture import record
@@ -91,7 +96,9 @@ def stored_files() -> str:
         ("journal.sqlite3", len(schema.MIGRATIONS), "[The journal](../dev/architecture.md#the-journal)"),
         (SALT_FILE, 1, "Random bytes that salt the journal's digests of accounts"),
         (calls.FILE_NAME, calls.VERSION, f"The call records: a {_of(calls.CallRecord)} for each call"),
-        ("keep-alive.sqlite", 1, "What pings cost on each day"),
+        (charges.FILE_NAME, len(charges.MIGRATIONS), "What each call counts towards budgets, and the grants"),
+        (SNAPSHOT_FILE_NAME, _version(_Snapshot), "A cache of the budgets' states, for hooks"),
+        (f"{status_files.FOLDER}/", 1, "Each account's and session's figures, for the status line"),
         (f"{WARNED_FOLDER}/", 1, "A mark for each quota warning given"),
         ("captures/*.json", record.VERSION, f"{_of(record.About)}, with [the bodies](#captures)"),
         ("setup.json", _version(Receipt), f"{_of(Receipt)}: what `setup` changed"),
@@ -118,6 +125,8 @@ def stored_files() -> str:
 def _outputs() -> dict[str, str]:
     return {
         "ab": "The comparison, every run and `results_file`; with `--dry-run`, `plan`",
+        "budget": _of(BudgetReport),
+        "budget grant": _of(BudgetState),
         "cache-test": "The runs of each route, where `lost` is the missed tokens; with `--dry-run`, `plan`",
         "config": _of(ConfigReport),
         "config get": "The value or table",

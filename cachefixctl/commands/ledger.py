@@ -96,12 +96,12 @@ def command(as_json: bool, as_csv: bool, html: IO[bytes] | None, **options: Any)
     options["replay"] |= bool(html)
     ledger = Ledger(Query(**options))
     notes = ledger.notes()
-    has_receipt = not (options["view"] or html or as_csv) and receipt_file().exists()
+    has_receipt = not (options["view"] or as_csv) and receipt_file().exists()
     receipts, receipt_lines = _receipts(ledger.selection) if has_receipt else ([], [])
     if html:
         from cachefixctl.ledger.page import render
 
-        html.write(render(ledger).encode())
+        html.write(render(ledger, click.unstyle("\n".join(receipt_lines)).strip()).encode())
         notes.append(f"Wrote {printable(html.name)}.")
     elif as_json:
         print_json(ledger.data() | ({"receipts": receipts} if receipts else {}))

@@ -19,7 +19,8 @@ from cachefixctl.transcripts.selection import Selection, contexts
 SESSIONS_DRAWN = 4
 
 
-def render(ledger: Ledger) -> str:
+def render(ledger: Ledger, receipt: str = "") -> str:
+    """`receipt` is plain text on how the changes that `tune` made have turned out."""
     environment = Environment(
         loader=PackageLoader(__package__, "templates"),
         autoescape=True,
@@ -36,7 +37,7 @@ def render(ledger: Ledger) -> str:
     ]
     template = environment.get_template("ledger.html")
     notes = [*ledger.notes(), ledger.price_note()]
-    return template.render(parts=parts, kinds=KINDS, legend=contents.LEGEND, notes=notes)
+    return template.render(parts=parts, kinds=KINDS, legend=contents.LEGEND, receipt=receipt, notes=notes)
 
 
 def _figures(ledger: Ledger, selection: Selection) -> dict[str, object]:

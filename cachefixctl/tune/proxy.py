@@ -43,7 +43,7 @@ def weigh_proxy(replay: Replay, given: Scenario, now: Situation) -> ProxyAdvice 
     high = replay.saving(scenario | repairs, given).high - cost
     if high < PROXY_FLOOR * replay.bill or not _is_allowed(now):
         return None
-    return ProxyAdvice(names, low, high, low >= PROXY_FLOOR * replay.bill, repairs.repairs)
+    return ProxyAdvice(names, low, high, low >= PROXY_FLOOR * replay.bill, repairs.repairs and high > low)
 
 
 def _shared_cache_value(history: ContextHistory) -> float:

@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -115,7 +116,7 @@ def test_the_open_window_is_named(ledger, folder):
 def test_sessions_include_their_subagents_and_can_be_chosen(ledger, folder, monkeypatch):
     write(folder, "old", [user("Fix  the\nbuild"), assistant("a", write=900), assistant("b", 5, read=900)])
     write(folder, "old/subagents/agent-a1", [aside(assistant("c", 9, write=5))])
-    write(folder, "new", [assistant("d", 99)], project=str(folder).replace("/", "-").replace(".", "-"))
+    write(folder, "new", [assistant("d", 99)], project=re.sub(r"[/._]", "-", str(folder)))
 
     def chosen(*arguments):
         return [(row["session"], row["calls"]) for row in ledger.json("sessions", *arguments)["sessions"]]

@@ -186,7 +186,8 @@ def test_the_prediction_is_shown_beside_the_bill(home, monkeypatch, later, verdi
     assert receipt["before"]["usd"] == pytest.approx(
         report("ledger", "--until", "2026-11-22")["totals"]["usd"]
     )
-    for text in (tune(), " ".join(run("ledger").output.split())):
+    page = run("ledger", "--html", "-").stdout
+    for text in (tune(), " ".join(run("ledger").output.split()), " ".join(page.split())):
         assert ("It got worse. `cachefixctl tune --undo`" in text) == (verdict == "worse")
     if verdict == "worse":  # although each call is cheaper
         assert receipt["per_call"]["high"] < 0 < receipt["per_prompt"]["low"]

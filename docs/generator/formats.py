@@ -27,7 +27,7 @@ from cachefixctl.tune import receipt as tune_receipt
 from cachefixctl.tune import report as tune
 from cachefixctl.verify import report as verify
 from cachefixctl.views.top import Snapshot
-from cachefixd.accounting import calls
+from cachefixd.accounting import calls, notices
 from cachefixd.accounting.reports import WhyReport
 from cachefixd.api import price_table
 from cachefixd.api.misses import Cause
@@ -100,6 +100,7 @@ def stored_files() -> str:
         (SNAPSHOT_FILE_NAME, _version(_Snapshot), "A cache of the budgets' states, for hooks"),
         (f"{status_files.FOLDER}/", 1, "Each account's and session's figures, for the status line"),
         (f"{WARNED_FOLDER}/", 1, "A mark for each quota warning given"),
+        (f"{notices.FOLDER}/", 1, f"A mark for each {_of(notices.Notice)} that `alerts` has given"),
         ("captures/*.json", record.VERSION, f"{_of(record.About)}, with [the bodies](#captures)"),
         ("setup.json", _version(Receipt), f"{_of(Receipt)}: what `setup` changed"),
         ("tune.json", _version(tune_receipt.Receipt), f"{_of(tune_receipt.Receipt)}: what `tune` changed"),

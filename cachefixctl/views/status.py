@@ -26,6 +26,7 @@ def overview(status: Status) -> list[str]:
     rows = [
         ("Listening", ", ".join(facts)),
         ("Upstream", printable(status.upstream)),
+        *([("Metrics", status.metrics_url)] if status.metrics_url else []),
         *usage.rows(status.telemetry),
         *savings.rows(status),
     ]
@@ -72,6 +73,8 @@ def warnings(status: Status) -> Iterator[str]:
     if status.version != __version__:
         age = "older than" if _numbers(status.version) < _numbers(__version__) else "not"
         yield f"The daemon is {age} the installed version, {__version__}. Run `cachefixctl service restart`."
+    if status.metrics_error:
+        yield f"Metrics are not served: {status.metrics_error}."
     if status.address_changed:
         yield "The settings name another address to listen on. Run `cachefixctl setup` to move there."
 

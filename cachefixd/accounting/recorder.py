@@ -2,7 +2,7 @@
 
 import logging
 import sqlite3
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +15,7 @@ from cachefixd.accounting.calls import FILE_NAME, CallRecord, last_calls
 from cachefixd.accounting.context import Context
 from cachefixd.accounting.reports import TelemetryReport
 from cachefixd.accounting.totals import CallSpend
+from cachefixd.api.account import Billing
 from cachefixd.api.call import Call
 from cachefixd.base.errors import UserError
 from cachefixd.storage import sqlite
@@ -81,6 +82,7 @@ class CallRecorder:
         self._context = context
         self._writer = RecordWriter(context.state_dir)
         self._spend = CallSpend()
+        self._spend_by_billing = defaultdict[Billing, CallSpend](CallSpend)
         self._accounts = AccountTotals()
         self._waiting: deque[CallRecord] = deque()
         self._attached: deque[list[sqlite.Statement]] = deque(maxlen=MAX_WAITING)
@@ -142,6 +144,9 @@ class CallRecorder:
             self._accounts.add(record, self._context.prices, self._context.clock())
             self._spend.add(record, self._context.prices)
             report.totals = self._spend.totals()
+            spend = self._spend_by_billing[billing := record.payer.billing]
+            spend.add(record, self._context.prices)
+            report.totals_by_billing = report.totals_by_billing | {billing: spend.totals()}
             self._writer.append(record, self._take_attached())
         except Exception as error:
             cause = error if isinstance(error, sqlite.FAULTS) else type(error).__name__

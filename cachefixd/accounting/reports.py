@@ -50,6 +50,7 @@ class TelemetryReport(msgspec.Struct, kw_only=True):
     warning: Alert | None = None
     subscriber: bool = False  # if so, dollars are list-price equivalents of quota
     totals: Totals = msgspec.field(default_factory=Totals)  # since the daemon started
+    totals_by_billing: dict[Billing, Totals] = {}
     fault: str | None = None  # why calls are not being recorded, or not priced
     set_aside: str | None = None  # where a damaged file went
     unrecorded: int = 0  # calls since the daemon started that are missing from the call records

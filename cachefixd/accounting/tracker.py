@@ -34,10 +34,9 @@ RECENT = 100
 
 
 class CacheTracker:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self.store: Callable[[list[Statement]], None] = lambda statements: None
-        self.baselines = Baselines(context.state_dir)
+    def __init__(self, context: Context, store: Callable[[list[Statement]], None]) -> None:
+        self._context, self._store = context, store
+        self._baselines = Baselines(context.state_dir)
         self._uncached = UncachedPrograms()
         self._misses: deque[Miss] = deque(maxlen=RECENT)
         self._repairs: deque[Repaired] = deque(maxlen=RECENT)
@@ -56,11 +55,11 @@ class CacheTracker:
             self._unanswered.put(plan.state.request.id, changes)
             return None
         rates, rate = self._context.prices.rates_for(call.model, usage), token_rate(plan, usage)
-        baseline = self.baselines.find(plan)
+        baseline = self._baselines.find(plan)
         missed = miss_size(plan, call, usage, baseline)
         seen = seen_call(plan, call, reply, baseline, hit=bool(usage.first_read) and not missed)
         if call.thread != "auxiliary":
-            self.store(self.baselines.remember(plan, seen))
+            self._store(self._baselines.remember(plan, seen))
             self._uncached.add(plan, call, usage, baseline, rates)
         gateway = not is_anthropic(self._context.upstream)
         diagnosis = diagnose(plan, usage, seen, baseline, changes, gateway=gateway) if missed else None
@@ -86,11 +85,11 @@ class CacheTracker:
         return miss
 
     def note_ping(self, call: Call) -> None:
-        self.store(self.baselines.note_ping(call))
+        self._store(self._baselines.note_ping(call))
 
     def forget_before(self, time: float) -> None:
         """Drop the digests of conversations that have been idle since then, as the journal does."""
-        self.store([history.remove_latest_calls_before(time)])
+        self._store([history.remove_latest_calls_before(time)])
 
     def _record(
         self, time: float, billing: Billing, saved: Effects, miss: Miss | None, repairs: list[Repaired]
@@ -105,7 +104,7 @@ class CacheTracker:
         statements = history.add_savings(time, billing, saved) + (history.add_miss(miss) if miss else [])
         for repair in repairs:
             statements += history.add_repair(repair)
-        self.store(statements)
+        self._store(statements)
 
     def _add_earlier_cuts(self, plan: Plan, unpaused: Plan, rate: float, forgone: Savings) -> None:
         """`unpaused` starts from what was really sent, so it lacks the edits that earlier calls forwent."""

@@ -13,9 +13,11 @@ import trio
 
 from cachefixd import __version__
 from cachefixd.app.control.api import ControlApi
-from cachefixd.app.control.describe import health
+from cachefixd.app.control.describe import health, stats
 from cachefixd.app.engine import Engine
 from cachefixd.app.log import set_debug
+from cachefixd.app.metrics.listener import MetricsListener
+from cachefixd.app.metrics.state import LiveState
 from cachefixd.app.systemd import Notifier
 from cachefixd.app.trace import Traced
 from cachefixd.app.tuning import release_free_memory
@@ -55,6 +57,7 @@ class Daemon:
         )
         self.engine.gate.job = self.instance[:8] if private else None
         self.server = Server(self._handle, settings.current.proxy)
+        self.metrics = MetricsListener(settings.current.metrics, paths.state_dir(), self._live_state)
         self.stopping = trio.Event()
         self._listeners = listeners
         self._control = control
@@ -74,6 +77,9 @@ class Daemon:
                     background.start_soon(control.serve, [Listener(self._control)])
                 if self.private:
                     background.start_soon(self._stop_when_stdin_closes)
+                else:
+                    # A private daemon leaves the port to the service, which counts its calls too.
+                    background.start_soon(self.metrics.run)
                 await self._serve_until_stopped()
                 # Cancelled after the drain, so that the engine's last flush includes every request.
                 background.cancel_scope.cancel()
@@ -90,7 +96,14 @@ class Daemon:
         self.upstream.configure(settings.proxy)  # first, because only it can reject the settings
         self.server.configure(settings.proxy)
         self.engine.configure(settings)
+        self.metrics.configure(settings.metrics)
         set_debug(settings.debug)
+
+    def _live_state(self) -> LiveState:
+        gate = self.engine.gate
+        return LiveState(
+            stats(self), self.settings.current.paused, self.engine.prices, gate.states(), dict(gate.refused)
+        )
 
     async def _handle(self, request: Request, reply: Reply) -> None:
         if request.method in (b"GET", b"HEAD") and request.target.partition(b"?")[0] == b"/health":

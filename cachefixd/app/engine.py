@@ -54,9 +54,12 @@ class Engine:
         self.delivery = Delivery(self.pipeline, upstream, clock)
         self.post_processor = PostProcessor(self._context, self.registry, self.pipeline)
         self.recorder, self.tracker = self.post_processor.recorder, self.post_processor.tracker
-        self.tracker.store = self.recorder.attach
         self.gate = Gate(self._context, self.pipeline.accounts)
         self.configure(settings)
+
+    @property
+    def prices(self) -> Prices:
+        return self._context.prices
 
     def configure(self, settings: Settings) -> None:
         self._keep_seconds = settings.state.keep_days * DAY_SECONDS

@@ -23,7 +23,7 @@ from cachefixd.storage.background import BackgroundQueue
 class PostProcessor:
     def __init__(self, context: ExtensionContext, registry: ExtensionRegistry, pipeline: Pipeline) -> None:
         self.recorder = CallRecorder(context)
-        self.tracker = CacheTracker(context)
+        self.tracker = CacheTracker(context, self.recorder.attach)
         self.recent = context.recent
         self._registry, self._pipeline = registry, pipeline
         # Separate queues, so that a slow folder holds up only those who write to it.
@@ -44,6 +44,11 @@ class PostProcessor:
         for activity in plan.activities if plan else ():
             if activity.dumps:
                 self._observing.add(partial(_dump, self._registry.extensions[activity.extension], activity))
+        # Before the call's record, so that what the tracker stores goes into that record's transaction.
+        if plan:
+            self._observing.add(
+                partial(self._explain, plan, call, reply, self._pipeline.paused), exchange.size
+            )
         self.observe(call)
         for observer in self._registry.enabled(RequestObserver):
             if not self._capturing.add(partial(_show_exchange, observer, exchange, call), exchange.size):
@@ -51,17 +56,13 @@ class PostProcessor:
         for extension in self._registry.enabled(BackgroundExtension):
             with extension.guarded():
                 extension.on_call(exchange, call)
-        if plan:
-            self._observing.add(
-                partial(self._explain, plan, call, reply, self._pipeline.paused), exchange.size
-            )
         return call
 
     def observe(self, call: Call) -> None:
         # The record does not depend on the queue having room: any task that is waiting will flush it.
         self.recorder.submit(call)
         if call.thread == "keep-alive":
-            self.tracker.baselines.note_ping(call)
+            self.tracker.note_ping(call)
         if not self._observing.add(partial(self._observe, call)):
             for observer in self._registry.enabled(Observer):
                 observer.counters["skipped_busy"] += 1

@@ -30,8 +30,13 @@ class Refusal(Exception):
 
 def json_response(status: int, payload: object, headers: Iterable[tuple[bytes, bytes]] = ()) -> Response:
     """`payload` is anything that msgspec can encode."""
-    body = msgspec.json.encode(payload) + b"\n"
-    framing = [(b"Content-Type", b"application/json"), (b"Content-Length", b"%d" % len(body))]
+    return bytes_response(status, msgspec.json.encode(payload) + b"\n", b"application/json", headers)
+
+
+def bytes_response(
+    status: int, body: bytes, content_type: bytes, headers: Iterable[tuple[bytes, bytes]] = ()
+) -> Response:
+    framing = [(b"Content-Type", content_type), (b"Content-Length", b"%d" % len(body))]
     return Response(status, HTTPStatus(status).phrase.encode(), [*framing, *headers], _once(body))
 
 

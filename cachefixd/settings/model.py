@@ -28,6 +28,13 @@ class StateSettings(Table, kw_only=True, frozen=True):
     ] = 32
 
 
+class MetricsSettings(Table, kw_only=True, frozen=True):
+    enabled: Annotated[
+        bool, Meta(description="Serve Prometheus metrics on 127.0.0.1, where any local user can read them")
+    ] = False
+    port: Annotated[int, Meta(ge=0, le=65535, description="The port for the metrics")] = 9802
+
+
 # The type that the file must have, for extension way in which the hooks parse a value.
 _HOOK_TYPES: dict[object, Any] = {
     defaults.token_count: Annotated[int, Meta(gt=0)],
@@ -74,6 +81,7 @@ class Settings(Table, kw_only=True, frozen=True):
     proxy: ProxySettings = ProxySettings()
     state: StateSettings = StateSettings()
     budget: BudgetSettings = BudgetSettings()
+    metrics: MetricsSettings = MetricsSettings()
     hooks: HookSettings = HookSettings()
     prices: Annotated[
         dict[str, PriceSettings], Meta(description="Your own prices, by model, in place of the list prices")

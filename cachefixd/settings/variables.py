@@ -7,9 +7,11 @@ from cachefixd.base.errors import UserError
 from cachefixd.budget.settings import JOB_VARIABLE
 from cachefixd.extension_api.variables import Variable, opposite, switch
 from cachefixd.extensions import EXTENSIONS
-from cachefixd.settings.keys import Key
+from cachefixd.settings.keys import Key, switch_of
 
 PREFIX = "CACHE_FIX_"
+# Extensions to turn on, separated by commas. It sets several keys, so it is no row of `VARIABLES`.
+ENABLE = PREFIX + "ENABLE"
 
 
 def _milliseconds(text: str) -> float:
@@ -41,6 +43,8 @@ VARIABLES = (
     _prefixed("PROXY_TIMEOUT", "proxy.timeout_seconds", _milliseconds),
     _prefixed("PROXY_REJECT_UNAUTHORIZED", "proxy.verify_tls", switch),
     Variable(JOB_VARIABLE, "budget.job_usd", float),
+    _prefixed("METRICS", "metrics.enabled", switch),
+    _prefixed("METRICS_PORT", "metrics.port", int),
     _prefixed("DEBUG", "debug", switch),
     *(
         row._replace(setting=f"extensions.{extension.name}.{row.setting}")
@@ -73,6 +77,12 @@ def assignments(environ: Mapping[str, str]) -> Iterator[Assignment]:
             ) from None
         if values != [None]:
             yield Assignment(", ".join(names), row.key, values if row.name.endswith("_") else values[0])
+    for name in environ.get(ENABLE, "").replace(",", " ").split():
+        try:
+            key = switch_of(name)
+        except UserError as error:
+            raise UserError(f"{ENABLE}: {error}") from None
+        yield Assignment(ENABLE, key, True)
 
 
 def overrides(environ: Mapping[str, str]) -> dict[str, str]:
@@ -82,7 +92,8 @@ def overrides(environ: Mapping[str, str]) -> dict[str, str]:
 
 def honoured(environ: Mapping[str, str]) -> list[str]:
     """The variables set in `environ` that bear on a setting."""
-    return sorted({name for row in VARIABLES for name in row.names_in(environ)})
+    names = {name for row in VARIABLES for name in row.names_in(environ)}
+    return sorted(names | {ENABLE} if environ.get(ENABLE) else names)
 
 
 def ignored(environ: Mapping[str, str]) -> list[str]:

@@ -11,6 +11,11 @@ from cachefixd.proxy.upstream import Upstream
 from cachefixd.settings.live import LiveSettings
 
 
+class MetricsView(Protocol):
+    url: str | None
+    error: str | None
+
+
 class DaemonView(Protocol):
     settings: LiveSettings
     instance: str
@@ -21,5 +26,8 @@ class DaemonView(Protocol):
     engine: Engine
     server: Server
     stopping: trio.Event
+
+    @property
+    def metrics(self) -> MetricsView: ...
 
     def reload(self) -> None: ...

@@ -58,4 +58,6 @@ def status(daemon: DaemonView) -> Status:
         address_changed=(now.bind, now.port) != (before.bind, before.port),
         overrides=variables.overrides(settings.environ),
         ignored=variables.ignored(settings.environ),
+        metrics_url=daemon.metrics.url,
+        metrics_error=daemon.metrics.error,
     )

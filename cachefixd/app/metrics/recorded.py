@@ -1,0 +1,156 @@
+"""The metrics that come from the call records, counted from when metrics were turned on.
+
+Every daemon of the user writes to those records, so these include the jobs of `cachefixctl run`.
+"""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from cachefixd.accounting import history
+from cachefixd.accounting.calls import CallRecord, Tail, last_calls
+from cachefixd.accounting.recorder import RECALLED_CALLS
+from cachefixd.accounting.reports import Effects, EffectsByBilling, Miss, Saving
+from cachefixd.api.account import Billing
+from cachefixd.api.misses import Cause
+from cachefixd.api.models import model_name
+from cachefixd.api.money import Spend
+from cachefixd.api.prices import Prices
+from cachefixd.api.quota import Quota
+from cachefixd.base.errors import UserError
+from cachefixd.base.lru import LruCache
+
+MAX_MODELS = 32
+MAX_ACCOUNTS = 16
+ACCOUNT_DIGITS = 6  # as many as the commands show
+LATENCY_BUCKETS = (0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300)
+
+# A gateway's own name for a model may name a company or a cloud account.
+_PUBLIC_MODEL = re.compile(r"[a-z]+-\d{1,2}-\d{1,2}")
+_APART = 'Never add billing="subscription", which is quota at list prices, to billing="billed".'
+
+
+class RecordedMetrics:
+    def __init__(self, state_dir: Path, registry: CollectorRegistry) -> None:
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(f"cachefix_{name}", text, ("billing", *labels), registry=registry)
+
+        self._calls = counter("calls", "Calls to the Messages API.", "model", "thread", "status")
+        self._tokens = counter("tokens", "Tokens that were paid for.", "model", "kind")
+        self._unpriced = counter("unpriced_tokens", "Tokens of models that have no price.")
+        self._dollars = counter("cost_dollars", f"What the calls cost. {_APART}", "model")
+        self._misses = counter("misses", "Cache misses.", "cause")
+        self._missed_tokens = counter("missed_tokens", "Cached tokens that were paid for again.", "cause")
+        self._missed_dollars = counter("missed_dollars", f"What cache misses cost. {_APART}", "cause")
+        self._latency = Histogram(
+            "cachefix_response_headers_seconds",
+            "Time from a request's arrival to the headers of its reply, the API's share included.",
+            ("model",),
+            buckets=LATENCY_BUCKETS,
+            registry=registry,
+        )
+        # rate() does not see the step from no series to a first value, and misses are rare.
+        for billing in get_args(Billing):
+            for cause in Cause:
+                for each in (self._misses, self._missed_tokens, self._missed_dollars):
+                    each.labels(billing, cause.why_name)
+
+        self._state_dir, self._started = state_dir, time.time()
+        self._new_calls, self._new_misses = Tail(state_dir), Tail(state_dir, "misses", history.FIRST_VERSION)
+        self._models: set[str] = set()
+        self._quotas = LruCache[str, Quota](MAX_ACCOUNTS)
+        self._savings: EffectsByBilling = {}
+        self._saved_before: EffectsByBilling = {}  # earlier in the minute of the start
+        with suppress(UserError):  # `update` meets the same fault, and reports it
+            self._new_calls.skip()
+            self._new_misses.skip()
+            self._saved_before = history.savings_since(state_dir, self._started)
+            for call in reversed(list(last_calls(state_dir, RECALLED_CALLS))):
+                self._note_quota(call)
+
+    def update(self, prices: Prices) -> None:
+        """Count what has been recorded since the last time. Raises UserError for a bad file."""
+        for call in self._new_calls.read(CallRecord):
+            self._count(call, prices)
+            self._note_quota(call)
+        for miss in self._new_misses.read(Miss):
+            self._misses.labels(miss.billing, miss.cause).inc()
+            self._missed_tokens.labels(miss.billing, miss.cause).inc(miss.tokens)
+            self._missed_dollars.labels(miss.billing, miss.cause).inc(max(miss.dollars or 0, 0))
+        self._savings = history.savings_since(self._state_dir, self._started)
+
+    def readings(self) -> Iterator[Metric]:
+        yield from self._saving_readings()
+        yield from self._quota_readings()
+
+    def _count(self, call: CallRecord, prices: Prices) -> None:
+        billing, model = call.payer.billing, self._model_label(call.model, prices)
+        status = "429" if call.status == 429 else f"{call.status // 100}xx"
+        self._calls.labels(billing, model, call.thread, status).inc()
+        if call.seconds_to_headers is not None:
+            self._latency.labels(model).observe(call.seconds_to_headers)
+        for name, usage in call.billed():
+            spend, model = Spend(), self._model_label(name, prices)
+            spend.charge(usage, prices.rates_for(name, usage))
+            for kind, count in (
+                ("input", spend.input),
+                ("output", spend.output),
+                ("cache_read", spend.cache_read),
+                ("cache_write_5m", spend.cache_write - spend.cache_write_1h),
+                ("cache_write_1h", spend.cache_write_1h),
+            ):
+                self._tokens.labels(billing, model, kind).inc(max(count, 0))
+            self._unpriced.labels(billing).inc(max(spend.unpriced_tokens, 0))
+            self._dollars.labels(billing, model).inc(max(spend.dollars or 0, 0))
+
+    def _model_label(self, model: str | None, prices: Prices) -> str:
+        """Any client can name any model, so only a bounded number of known ones get a label."""
+        name = model_name(model or "")
+        if len(self._models) < MAX_MODELS and _PUBLIC_MODEL.fullmatch(name) and prices.rates(model):
+            self._models.add(name)
+        return name if name in self._models else "other"
+
+    def _note_quota(self, call: CallRecord) -> None:
+        account = call.payer.id[:ACCOUNT_DIGITS]
+        if call.quota and not call.quota.is_older_than(self._quotas.get(account), time.time()):
+            self._quotas.put(account, call.quota)
+
+    def _saving_readings(self) -> Iterator[Metric]:
+        """Gauges, because a saving falls while an extension costs more than it saves."""
+        labels = ("billing", "extension")
+        text = f"Estimated net saving. It can fall. {_APART}"
+        dollars = GaugeMetricFamily("cachefix_saved_dollars", text, labels=labels)
+        text = "Estimated tokens that were not paid for. A repair turns writes into reads."
+        tokens = GaugeMetricFamily("cachefix_saved_tokens", text, labels=(*labels, "kind"))
+        for billing, effects in self._savings.items():
+            for extension, total in effects.savings.items():
+                saving = Saving()
+                saving.add(total)
+                saving.add(self._saved_before.get(billing, Effects()).savings.get(extension, Saving()), -1)
+                dollars.add_metric((billing, extension), saving.dollars)
+                tokens.add_metric((billing, extension, "cache_write"), saving.tokens_written)
+                tokens.add_metric((billing, extension, "cache_read"), saving.tokens_read)
+        return iter((dollars, tokens))
+
+    def _quota_readings(self) -> Iterator[Metric]:
+        labels = ("account", "window")
+        text = "The share of a subscription's quota that is used. Absent once the window has reset."
+        used = GaugeMetricFamily("cachefix_quota_used_ratio", text, labels=labels)
+        text = "When the window resets."
+        resets = GaugeMetricFamily("cachefix_quota_reset_timestamp_seconds", text, labels=labels)
+        text = "1 if the subscription's latest call was billed as extra usage."
+        overage = GaugeMetricFamily("cachefix_quota_overage_in_use", text, labels=("account",))
+        for account, quota in self._quotas.items():
+            overage.add_metric((account,), quota.overage_in_use)
+            for name, window in quota.windows().items():
+                if window.utilization is not None and not 0 < window.resets_at <= time.time():
+                    used.add_metric((account, name), window.utilization)
+                    if window.resets_at:
+                        resets.add_metric((account, name), window.resets_at)
+        return iter((used, resets, overage))

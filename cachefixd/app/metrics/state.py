@@ -1,0 +1,17 @@
+"""What the metrics take from the running daemon."""
+
+from typing import NamedTuple
+
+from cachefixd.api.prices import Prices
+from cachefixd.app.control.reports import Stats
+from cachefixd.budget.limits import BudgetState
+
+
+class LiveState(NamedTuple):
+    """Copied on the event loop, so that a thread can read it."""
+
+    stats: Stats
+    paused: bool
+    prices: Prices
+    budgets: list[BudgetState]
+    refused: dict[str, int]  # requests, by the name of the budget

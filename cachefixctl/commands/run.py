@@ -1,4 +1,8 @@
+from pathlib import Path
+
 import click
+
+from cachefixctl.install.configure import extension_names
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -8,15 +12,35 @@ import click
     metavar="DOLLARS",
     help="Refuse the program's requests once it has spent this much.",
 )
+@click.option(
+    "--enable",
+    multiple=True,
+    metavar="EXTENSION",
+    shell_complete=extension_names,
+    help="Turn an extension on for this run only. Repeat it, or use commas.",
+)
+@click.option(
+    "--summary",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the summary of cost, misses and savings to this file as JSON, and not to stderr.",
+)
+@click.option("-q", "--quiet", is_flag=True, help="Print no summary on stderr.")
 @click.argument("program", metavar="[--] PROGRAM [ARGUMENT]...", nargs=-1, required=True)
-def command(program: tuple[str, ...], max_usd: float | None) -> None:
+def command(
+    program: tuple[str, ...],
+    max_usd: float | None,
+    enable: tuple[str, ...],
+    summary: Path | None,
+    quiet: bool,
+) -> None:
     """Run a program through a daemon of its own.
 
     It needs no service and edits no settings: `cachefixctl run -- claude --continue`.
+    The program's output and exit code are its own.
 
     Resume through it too. Without it, an edited conversation has a cache miss, and an old client or an
     SDK program can fail: see `cachefixctl leave --help`.
     """
     from cachefixctl.install.wrapper import run
 
-    raise SystemExit(run(program, max_usd=max_usd))
+    raise SystemExit(run(program, max_usd=max_usd, enable=enable, summary_file=summary, quiet=quiet))

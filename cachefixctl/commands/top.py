@@ -1,19 +1,24 @@
 import sys
 from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import click
+import msgspec
 
 from cachefixctl.daemon import client
 from cachefixctl.term.layout import print_json, print_lines
 from cachefixctl.term.output import json_option
 from cachefixctl.term.text import printable
 from cachefixctl.views.top import Conversation, Snapshot, frame
-from cachefixd.api.usage import Usage
 from cachefixd.base import paths
 from cachefixd.base.errors import UserError
+from cachefixd.pipeline.reports import ConversationReport
+
+if TYPE_CHECKING:
+    from cachefixd.api.prices import Prices
 
 TIMEOUT_SECONDS = 3
-RECENT_CALLS = 500  # searched for each conversation's last call
 
 
 @click.command()
@@ -27,42 +32,76 @@ RECENT_CALLS = 500  # searched for each conversation's last call
 @click.option("--once", is_flag=True, help="Print one frame, as in a pipe.")
 @json_option
 def command(interval: float, once: bool, as_json: bool) -> None:
-    """Watch conversations, quota, misses and repairs live."""
+    """Watch conversations and their cost, quota, misses and repairs live."""
+    source = _Source()
     if as_json:
-        print_json(_snapshot())
+        print_json(source.snapshot())
     elif once or not (sys.stdout.isatty() and sys.stdin.isatty()):
-        print_lines(frame(_snapshot(), sys.maxsize))
+        print_lines(frame(source.snapshot(), sys.maxsize))
     else:
         from cachefixctl.term.screen import watch
 
-        watch(_draw, interval)
+        watch(source.draw, interval)
 
 
-def _draw(height: int) -> list[str]:
-    """Shows an error in place of the frame, so that `top` keeps running while the daemon restarts."""
-    try:
-        return frame(_snapshot(), height)
-    except UserError as error:
-        return printable(str(error)).replace(". ", ".\n").splitlines()
+class _Source:
+    """Keeps between frames what is slow to read: the totals, the prices and the sessions' projects."""
 
+    def __init__(self) -> None:
+        from cachefixctl.spending.conversations import ConversationTotals
 
-def _snapshot() -> Snapshot:
-    status = client.status(timeout=TIMEOUT_SECONDS)
-    latest = _latest_usage()
-    conversations = [
-        Conversation.of(report, latest.get(report.id))
-        for report in client.conversations(timeout=TIMEOUT_SECONDS)
-    ]
-    return Snapshot(status, conversations, client.why(timeout=TIMEOUT_SECONDS))
+        self._totals = ConversationTotals(paths.state_dir())
+        self._projects: dict[str, str] = {}  # by session
+        self._searched: dict[str, float] = {}  # by conversation: when it was last used, as of the last search
 
+    def draw(self, height: int) -> list[str]:
+        """Shows an error in place of the frame, so that `top` keeps running while the daemon restarts."""
+        try:
+            return frame(self.snapshot(), height)
+        except UserError as error:
+            return printable(str(error)).replace(". ", ".\n").splitlines()
 
-def _latest_usage() -> dict[str | None, Usage]:
-    """By conversation."""
-    from cachefixd.accounting.calls import last_calls
+    def snapshot(self) -> Snapshot:
+        why = client.why(timeout=TIMEOUT_SECONDS)  # first, because it waits for the latest call's record
+        status, reports = (
+            client.status(timeout=TIMEOUT_SECONDS),
+            client.conversations(timeout=TIMEOUT_SECONDS),
+        )
+        with suppress(UserError):  # the overview shows what is wrong with the records
+            self._totals.update(self._prices)
+        return Snapshot(status, list(map(self._conversation, reports)), why)
 
-    latest: dict[str | None, Usage] = {}
-    with suppress(UserError):  # the overview shows what is wrong with the records
-        for call in last_calls(paths.state_dir(), RECENT_CALLS):
-            if call.usage and call.thread != "keep-alive":
-                latest.setdefault(call.conversation, call.usage)
-    return latest
+    @cached_property
+    def _prices(self) -> "Prices":
+        from cachefixd.api.prices import Prices
+        from cachefixd.settings.load import load
+
+        try:
+            return Prices(load().prices)
+        except UserError:  # the overview shows what is wrong with the settings
+            return Prices()
+
+    def _conversation(self, report: ConversationReport) -> Conversation:
+        spend = self._totals.by_id[report.id]
+        billed, subscription = spend.billed.totals(), spend.subscription.totals()
+        return Conversation(
+            **msgspec.structs.asdict(report),
+            context=spend.latest.context if spend.latest else None,
+            cache_read=spend.latest.cache_read if spend.latest else None,
+            project=self._project(report),
+            billed_dollars=billed.dollars,
+            subscription_dollars=subscription.dollars,
+            unpriced=bool(billed.unpriced_models or subscription.unpriced_models),
+            side_queries=spend.side_queries,
+            only_side_queries=bool(spend.side_queries) and not spend.has_own_calls,
+        )
+
+    def _project(self, report: ConversationReport) -> str | None:
+        from cachefixctl.transcripts.locate import project_of_session
+
+        session = report.session_id or ""
+        if session not in self._projects and self._searched.get(report.id) != report.last_used:
+            self._searched[report.id] = report.last_used
+            if project := project_of_session(session):
+                self._projects[session] = project
+        return self._projects.get(session)

@@ -1,33 +1,79 @@
+from collections.abc import Hashable
+from contextlib import suppress
+from typing import TypeVar
+
 import click
 
 from cachefixctl.daemon import client
 from cachefixctl.term.layout import print_json, print_lines
-from cachefixctl.term.output import json_option
+from cachefixctl.term.output import json_option, say
+from cachefixctl.term.since import since_option
 from cachefixctl.views.why import lines
-from cachefixd.accounting.reports import Miss, Repaired, Uncached
+from cachefixd.accounting import history
+from cachefixd.accounting.reports import Miss, Repaired, Uncached, WhyReport, at_list_prices
+from cachefixd.base import paths
+from cachefixd.base.errors import UserError
+
+EventT = TypeVar("EventT", Miss, Repaired)
 
 
 @click.command()
+@since_option("7d")
 @click.option("--session", metavar="ID", default="", help="Only the session or conversation that begins so.")
 @click.option(
     "-n", "--limit", type=click.IntRange(1), default=5, show_default=True, help="How many of each to print."
 )
 @json_option
-def command(session: str, limit: int, as_json: bool) -> None:
-    """Explain recent cache misses and uncached calls, and list repairs.
+def command(since: float, session: str, limit: int, as_json: bool) -> None:
+    """Explain cache misses and uncached calls, and list repairs.
 
-    The daemon keeps the last 100 of each, in memory only, and --json has them all. For older misses, see
-    `cachefixctl ledger`.
+    Misses and repairs are on disk, so the daemon need not be running. Excerpts of prompts and the list of
+    uncached calls are only in the running daemon's memory. `cachefixctl savings` has the totals.
     """
 
     def is_wanted(event: Miss | Repaired | Uncached) -> bool:
-        return event.conversation.startswith(session) or (event.session_id or "").startswith(session)
+        names = (event.conversation, event.session_id or "")
+        return event.time >= since and any(name.startswith(session) for name in names)
 
-    report = client.why()
+    report, kept_from = _report(since)
     report.misses = list(filter(is_wanted, report.misses))
     report.repairs = list(filter(is_wanted, report.repairs))
     report.uncached = list(filter(is_wanted, report.uncached))
     if as_json:
         print_json(report)
     else:
-        print_lines(lines(report, limit, session))
+        print_lines(lines(report, limit, session, max(since, kept_from)))
+
+
+def _report(since: float) -> tuple[WhyReport, float]:
+    """What is on disk and what the daemon remembers, and the time from which the disk has all."""
+    live = None
+    # The daemon is asked first, because it answers only once it has stored its latest call.
+    with suppress(client.DaemonDown):
+        live = client.why()
+    state_dir = paths.state_dir()
+    try:
+        misses, repairs = history.misses_since(state_dir, since), history.repairs_since(state_dir, since)
+        by_billing, kept_from = history.effects_since(state_dir, since), history.kept_from(state_dir)
+    except UserError as error:
+        if live is None:
+            raise
+        say(f"Note: this is only what the running daemon remembers. {error}", err=True)
+        return live, 0
+    both = at_list_prices(by_billing)
+    return WhyReport(
+        misses=_merged(misses, live.misses if live else []),
+        repairs=_merged(repairs, live.repairs if live else []),
+        savings=both.savings,
+        forgone=both.forgone,
+        uncached=live.uncached if live else [],
+        by_billing=by_billing,
+    ), kept_from
+
+
+def _merged(stored: list[EventT], live: list[EventT]) -> list[EventT]:
+    """The daemon's copy of an event wins, because it has the excerpt."""
+    events: dict[Hashable, EventT] = {
+        (event.time, event.conversation, getattr(event, "extension", "")): event for event in stored + live
+    }
+    return sorted(events.values(), key=lambda event: -event.time)

@@ -14,7 +14,7 @@ from cachefixctl.claude_code.document import Document
 from cachefixctl.claude_code.routing import BASE_URL
 from cachefixctl.claude_code.settings import Chain, settings_path, variables_in
 from cachefixctl.daemon.private import run_folder, started
-from cachefixctl.install import leaving, permission
+from cachefixctl.install import leaving, permission, run_summary
 from cachefixctl.install.private_environment import private_environment
 from cachefixctl.install.receipt import routed_files
 from cachefixctl.term.layout import counted
@@ -22,11 +22,23 @@ from cachefixctl.term.output import say
 from cachefixd.base.errors import UserError
 from cachefixd.base.files import write_atomically
 from cachefixd.budget.settings import JOB_VARIABLE
+from cachefixd.settings.keys import switch_of
 from cachefixd.settings.load import load
+from cachefixd.settings.variables import ENABLE
 
 
-def run(command: Sequence[str], *, max_usd: float | None = None) -> int:
+def run(
+    command: Sequence[str],
+    *,
+    max_usd: float | None = None,
+    enable: Sequence[str] = (),
+    summary_file: Path | None = None,
+    quiet: bool = False,
+) -> int:
     """Returns the program's exit status, as a shell would give it."""
+    if summary_file:
+        run_summary.prepare(summary_file)
+    extensions = [switch_of(name)[1] for name in " ".join(enable).replace(",", " ").split()]
     flag, arguments = _split_settings_flag(command[1:]) if _is_claude(command[0]) else (None, command[1:])
     environ = Chain.read(flag=flag).environment()
     routing.refuse_cloud(Chain.read(Path.cwd(), flag, skip_broken=True).environment())
@@ -34,6 +46,8 @@ def run(command: Sequence[str], *, max_usd: float | None = None) -> int:
     daemon_environ = private_environment(environ, Path.cwd())
     if max_usd is not None:
         daemon_environ[JOB_VARIABLE] = str(max_usd)
+    if extensions:
+        daemon_environ[ENABLE] = " ".join([daemon_environ.get(ENABLE, ""), *extensions])
     upstream = load(daemon_environ).proxy.upstream
     started_at = time.time()
     with run_folder() as folder, started(daemon_environ, folder / "cachefixd.log") as (url, control):
@@ -50,6 +64,10 @@ def run(command: Sequence[str], *, max_usd: float | None = None) -> int:
                 status = _foreground([command[0], "--settings", str(file), *arguments], variables)
             finally:
                 file.unlink(missing_ok=True)
+        if summary_file or not quiet:
+            with suppress(OSError):  # the terminal may have gone
+                summary = run_summary.summarize(control, status, time.time() - started_at)
+                run_summary.deliver(summary, summary_file)
         # After set-up a plain `claude` goes through the service. Other programs do not read its settings.
         if flag is None or str(settings_path()) not in routed_files():
             _warn_of_edits(control, started_at)

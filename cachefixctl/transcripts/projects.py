@@ -30,7 +30,7 @@ def settle_folders(threads: list[Thread]) -> None:
         # A subagent may work in a subfolder or a worktree, but belongs to its session's project.
         session = (thread.project, thread.session)
         if thread.folder and session not in of_session:
-            of_session[session] = _project_folder(thread.folder, thread.project)
+            of_session[session] = project_folder(thread.folder, thread.project)
             of_name[thread.project].add(of_session[session])
     for thread in threads:
         # Transcripts that were deleted before the index recorded folders have only the name.
@@ -39,7 +39,7 @@ def settle_folders(threads: list[Thread]) -> None:
         thread.folder = of_session.get((thread.project, thread.session), fallback)
 
 
-def _project_folder(cwd: str, name: str) -> str:
+def project_folder(cwd: str, name: str) -> str:
     """A session that starts after a `cd` has a subfolder of its project as its working directory."""
     head = cwd[: len(name)]
     is_parent = client_name(head) == name and cwd[len(name) :].startswith("/")

@@ -2,32 +2,36 @@
 
 import time
 from collections.abc import Sequence
+from copy import copy
+from pathlib import PurePath
 
 import msgspec
 
 from cachefixctl.term.figures import dollars, span, tokens
-from cachefixctl.term.layout import bold, columns
+from cachefixctl.term.layout import bold, columns, styled, width
 from cachefixctl.term.text import printable, short_id
 from cachefixctl.views.status import overview
 from cachefixd.accounting.reports import Miss, Repaired, WhyReport
-from cachefixd.api.usage import Usage
+from cachefixd.api.models import model_name
 from cachefixd.app.control.reports import Status
 from cachefixd.pipeline.reports import ConversationReport
 
+# From this width, there is room for the turns and for the names of the extensions.
+_WIDE_COLUMNS = 130
+_QUOTA_MARK = "*"
+
 
 class Conversation(ConversationReport, kw_only=True):
-    """With the token counts of its latest call, where that is on record."""
+    """With what the call records and the transcripts say of it."""
 
-    context: int | None
+    context: int | None  # of its latest call, as is `cache_read`
     cache_read: int | None
-
-    @classmethod
-    def of(cls, report: ConversationReport, usage: Usage | None) -> "Conversation":
-        return cls(
-            **msgspec.structs.asdict(report),
-            context=usage.context if usage else None,
-            cache_read=usage.cache_read if usage else None,
-        )
+    project: str | None = None
+    billed_dollars: float | None = None
+    subscription_dollars: float | None = None  # at list prices
+    unpriced: bool = False  # the dollars leave out a model that has no price
+    side_queries: int = 0  # calls for titles, suggestions, summaries and the like
+    only_side_queries: bool = False
 
 
 class Snapshot(msgspec.Struct):
@@ -79,27 +83,80 @@ def _first_cells(event: Miss | Repaired) -> tuple[str, ...]:
     return _name(event.session_id, event.conversation), _ago(event.time), tokens(event.tokens)
 
 
+def _folded(conversations: list[Conversation]) -> list[Conversation]:
+    """Conversations that hold only side queries, added to their session's latest main one."""
+    hosts: dict[str | None, Conversation] = {}
+    for each in sorted(conversations, key=lambda each: (each.only_side_queries, bool(each.agent_id))):
+        hosts.setdefault(each.session_id, each)
+    folded = {each.id: copy(each) for each in conversations}
+    for side in conversations:
+        if side.only_side_queries and side.session_id and hosts[side.session_id].id != side.id:
+            host = folded[hosts[side.session_id].id]
+            host.side_queries += side.side_queries
+            host.billed_dollars = _sum(host.billed_dollars, side.billed_dollars)
+            host.subscription_dollars = _sum(host.subscription_dollars, side.subscription_dollars)
+            host.unpriced |= side.unpriced
+            folded.pop(side.id, None)
+    return [folded[each.id] for each in conversations if each.id in folded]
+
+
+def _sum(one: float | None, other: float | None) -> float | None:
+    return None if one is None and other is None else (one or 0) + (other or 0)
+
+
+def _cost(conversation: Conversation) -> str:
+    amounts = ((conversation.billed_dollars, ""), (conversation.subscription_dollars, _QUOTA_MARK))
+    known = " ".join(dollars(amount) + mark for amount, mark in amounts if amount is not None)
+    if conversation.unpriced:
+        return f">{known}" if known else dollars(None)
+    return known or "-"
+
+
+def _cells(conversation: Conversation, wide: bool) -> dict[str, str]:
+    name = _name(conversation.session_id, conversation.id) + (" sub" if conversation.agent_id else "")
+    context, resting = conversation.context, [f"{name} (resting)" for name in conversation.resting]
+    editors = [*conversation.edited_by, *resting]
+    return {
+        "CONVERSATIONS": name + (f" +{conversation.side_queries}" if conversation.side_queries else ""),
+        "PROJECT": _cut(PurePath(conversation.project or "-").name or "/", 24 if wide else 12),
+        "MODEL": _cut(model_name(conversation.model), 20 if wide else 10),
+        **({"TURNS": str(conversation.turns)} if wide else {}),
+        "CONTEXT": tokens(context) if context else "-",
+        "HIT": f"{(conversation.cache_read or 0) / context:.0%}" if context else "-",
+        "COST": _cost(conversation),
+        "IDLE": _ago(conversation.last_used) if wide else _ago(conversation.last_used).split()[0],
+        "EDITS": (", ".join(editors) if wide else str(len(editors))) if editors else "-",
+    }
+
+
+def _cut(text: str, size: int) -> str:
+    return text if len(text) <= size else f"{text[: size - 1]}…"
+
+
 def _conversations(conversations: list[Conversation]) -> list[str]:
-    rows: list[Sequence[str]] = [
-        (
-            _name(conversation.session_id, conversation.id) + (" sub" if conversation.agent_id else ""),
-            conversation.model.removeprefix("claude-")[:20],
-            str(conversation.turns),
-            tokens(conversation.context) if conversation.context else "-",
-            f"{(conversation.cache_read or 0) / conversation.context:.0%}" if conversation.context else "-",
-            _ago(conversation.last_used),
-            ", ".join([*conversation.edited_by, *(f"{name} (resting)" for name in conversation.resting)])
-            or "-",
-        )
-        for conversation in conversations
-    ]
-    titles = ("CONVERSATIONS", "MODEL", "TURNS", "CONTEXT", "HIT", "IDLE", "EDITS")
-    return _table(titles, rows, "none yet", right={2, 3, 4, 5})
+    shown = _folded(conversations)
+    cells = [_cells(each, wide=width() >= _WIDE_COLUMNS) for each in shown]
+    titles = list(cells[0]) if cells else ["CONVERSATIONS"]
+    right = set(range(titles.index("MODEL") + 1, len(titles) - 1)) if cells else set()
+    table = _table(titles, [list(row.values()) for row in cells], "none yet", right)
+    legend = {
+        "+N side queries, included in the cost": any(each.side_queries for each in shown),
+        f"{_QUOTA_MARK} subscription, at list prices": any(
+            each.subscription_dollars is not None for each in shown
+        ),
+    }
+    if notes := "; ".join(note for note, applies in legend.items() if applies):
+        table.insert(2, styled(notes, "dim"))  # under the titles, where a short screen does not cut it off
+    return table
+
+
+def _miss_cost(miss: Miss) -> str:
+    return dollars(miss.dollars) + (_QUOTA_MARK if miss.billing == "subscription" else "")
 
 
 def _misses(misses: list[Miss]) -> list[str]:
     rows: list[Sequence[str]] = [
-        (*_first_cells(miss), dollars(miss.dollars), f"{miss.cause}: {miss.detail}") for miss in misses
+        (*_first_cells(miss), _miss_cost(miss), f"{miss.cause}: {miss.detail}") for miss in misses
     ]
     return _table(("MISSES", "AGO", "TOKENS", "COST", "CAUSE"), rows, "none", right={1, 2, 3})
 

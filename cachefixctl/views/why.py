@@ -5,13 +5,15 @@ from collections.abc import Sized
 
 from cachefixctl.term.figures import dollars, span
 from cachefixctl.term.layout import bold, columns, counted
+from cachefixctl.term.prose import paragraph
 from cachefixctl.term.text import printable, short_id
+from cachefixctl.views.savings import BILLING_KINDS, amount, date
 from cachefixd.accounting.reports import Miss, Repaired, Uncached, WhyReport
 
 _CULPRITS = {"client": "the client", "cachefix": "cachefix", "time": "the pause", "unknown": "unknown"}
 
 
-def lines(report: WhyReport, limit: int, session: str) -> list[str]:
+def lines(report: WhyReport, limit: int, session: str, since: float) -> list[str]:
     misses, repairs = report.misses, report.repairs
     scope = printable(f" in {session}") if session else ""
     found = []
@@ -21,7 +23,8 @@ def lines(report: WhyReport, limit: int, session: str) -> list[str]:
         for program in report.uncached[:limit]:
             found += ["", *_uncached(program)]
         found += [*_more(report.uncached, limit), ""]
-    found.append(bold(_headline(misses) if misses else f"No cache miss{scope} since the daemon started."))
+    period = f"{scope} since {date(since)}"
+    found += map(bold, paragraph(_headline(misses, period) if misses else f"No cache miss{period}."))
     for miss in misses[:limit]:
         found += ["", *_miss(miss)]
     found += _more(misses, limit)
@@ -31,11 +34,15 @@ def lines(report: WhyReport, limit: int, session: str) -> list[str]:
     return found + _more(repairs, limit)
 
 
-def _headline(misses: list[Miss]) -> str:
-    priced = [miss.dollars for miss in misses if miss.dollars is not None]
-    cost = f", {'' if len(priced) == len(misses) else 'over '}{dollars(sum(priced))} at list prices"
+def _headline(misses: list[Miss], period: str) -> str:
+    costs = []
+    for kind in BILLING_KINDS:
+        amounts = [miss.dollars for miss in misses if miss.billing == kind]
+        if priced := [each for each in amounts if each is not None]:
+            costs.append(("over " if None in amounts else "") + amount(sum(priced), kind))
     tokens = counted(sum(miss.tokens for miss in misses), "token")
-    return f"{counted(len(misses), 'recent miss')}: {tokens} paid for again{cost if priced else ''}"
+    cost = f", {' and '.join(costs)}" if costs else ""
+    return f"{counted(len(misses), 'miss')}{period}: {tokens} paid for again{cost}"
 
 
 def _miss(miss: Miss) -> list[str]:
@@ -44,7 +51,7 @@ def _miss(miss: Miss) -> list[str]:
         ("Caused by", _CULPRITS[miss.caused_by]),
         ("Differs in", _place(miss) if miss.block else ""),
         ("API's reason", miss.api_reason or ""),
-        ("Missed", f"{miss.tokens:,} tokens, {dollars(miss.dollars)}"),
+        ("Missed", f"{miss.tokens:,} tokens, {amount(miss.dollars, miss.billing)}"),
         ("Prevention", miss.prevention),
     ]
     return _entry(miss, rows)
@@ -83,7 +90,9 @@ def _place(event: Miss | Repaired) -> str:
 
 
 def _when(event: Miss | Repaired | Uncached) -> str:
-    return f"{time.strftime('%H:%M:%S', time.localtime(event.time))}, {span(time.time() - event.time)} ago"
+    then = time.localtime(event.time)
+    pattern = "%H:%M:%S" if then[:3] == time.localtime()[:3] else "%b %d %H:%M"
+    return f"{time.strftime(pattern, then)}, {span(time.time() - event.time)} ago"
 
 
 def _who(event: Miss | Repaired | Uncached) -> str:

@@ -12,6 +12,7 @@ from cachefixctl.daemon import client
 from cachefixctl.simulator import Quota, Simulator, serve, text
 from cachefixctl.simulator.conversation import Conversation, reader
 from cachefixctl.simulator.transports import over_http
+from cachefixctl.term.figures import dollars
 from cachefixctl.views.top import Snapshot, frame
 from tests.support.daemon import CACHEFIXCTL, PATIENCE_SECONDS, Daemon, ctl, wait_until
 
@@ -78,3 +79,20 @@ def test_it_waits_for_the_daemon_and_leaves_the_terminal_as_it_was(ending):
             top.kill()
             os.close(terminal)
             os.close(inside)
+
+
+def test_project_and_cost_with_side_queries_folded(home):
+    transcript = home / ".claude/projects/-work-my-shop/shop-1.jsonl"
+    transcript.parent.mkdir(parents=True)
+    transcript.write_text('{"type":"summary"}\nnot JSON\n{"cwd":"/work/my.shop/src"}\n')
+    with serve(Simulator(reader)) as server, Daemon(server.url) as daemon:
+        Conversation(over_http(daemon.url), session_id="shop-1").ask("Read a.py")
+        aside = {"x-claude-code-request-class": "auxiliary"}
+        for question in ("Give this a title", "Suggest a prompt"):
+            Conversation(over_http(daemon.url), session_id="shop-1", extra_headers=aside).ask(question)
+        shown, snapshot = ctl("top").stdout, daemon.json("top")
+    spent = snapshot["status"]["telemetry"]["totals"]["dollars"]
+    assert sum(each["billed_dollars"] for each in snapshot["conversations"]) == pytest.approx(spent)
+    assert [each["project"] for each in snapshot["conversations"]] == ["/work/my.shop"] * 3
+    [row] = [line for line in shown.splitlines() if line.startswith("shop-1")]
+    assert row.split()[:3] == ["shop-1", "+2", "my.shop"] and dollars(spent) in row

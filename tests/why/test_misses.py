@@ -160,9 +160,10 @@ def test_why(home):
         shown = ctl("why").stdout
         assert len(json.loads(ctl("why", "--json", "--session", "abc").stdout)["misses"]) == 1
         assert ctl("why", "--session", "xyz").stdout.startswith("No cache miss in xyz")
-    assert shown.startswith("1 recent miss: ")
+    assert shown.startswith("1 miss since ")
     for words in ("session abcdef", "history edit", "the client", "turn 2: “private \\x1b[2J words”"):
         assert words in shown
     assert "context-pin kept turn 1" in shown
     assert not any(b"private " in file.read_bytes() for file in home.rglob("*") if file.is_file())
-    assert "not running" in ctl("why", check=False).stderr
+    stopped = ctl("why").stdout
+    assert "history edit" in stopped and "context-pin kept turn 1" in stopped and "private" not in stopped

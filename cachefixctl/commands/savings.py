@@ -1,0 +1,33 @@
+from contextlib import suppress
+
+import click
+
+from cachefixctl.daemon import client
+from cachefixctl.term.layout import print_json, print_lines
+from cachefixctl.term.output import json_option
+from cachefixctl.term.since import since_option
+from cachefixctl.views.savings import BILLING_KINDS, period_lines
+from cachefixd.accounting import history
+from cachefixd.accounting.reports import Effects
+from cachefixd.base import paths
+from cachefixd.base.errors import UserError
+
+
+@click.command()
+@since_option("7d")
+@json_option
+def command(since: float, as_json: bool) -> None:
+    """Show what each extension saved, and what cache misses cost.
+
+    It reads the records of the service and of every `cachefixctl run`, so no daemon need be running.
+    Savings are estimates, at the prices that applied to each call.
+    """
+    with suppress(UserError):
+        client.why(timeout=3)  # a daemon answers this only once it has stored its latest call
+    state_dir = paths.state_dir()
+    found, start = history.effects_since(state_dir, since), max(since, history.kept_from(state_dir))
+    if as_json:
+        billed, subscription = (found.get(kind, Effects()) for kind in BILLING_KINDS)
+        print_json({"since": start, "billed": billed, "subscription": subscription})
+    else:
+        print_lines(period_lines(found, start, shortened=start > since))

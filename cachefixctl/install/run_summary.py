@@ -1,0 +1,94 @@
+"""What one `run` cost and saved, for a person or for a CI job."""
+
+from pathlib import Path
+
+import msgspec
+
+from cachefixctl.daemon import client
+from cachefixctl.term.figures import span, tokens
+from cachefixctl.term.layout import counted
+from cachefixctl.term.output import say
+from cachefixctl.views.savings import BILLING_KINDS, amount, missed, total
+from cachefixd.accounting.reports import Effects, MissTotal, Saving, Totals
+from cachefixd.api.account import Billing
+from cachefixd.base.errors import UserError
+
+
+class Part(Totals, kw_only=True):
+    """The calls that were billed, or those of a subscription."""
+
+    saved_dollars: float  # estimated
+    savings: dict[str, Saving]  # by extension
+    misses: dict[str, MissTotal]  # by cause
+
+
+class RunSummary(msgspec.Struct, kw_only=True):
+    version: int = 1
+    exit_code: int
+    seconds: float
+    billed: Part | None = None  # both are None if the daemon did not answer
+    subscription: Part | None = None
+    error: str | None = None
+
+
+def prepare(file: Path) -> None:
+    """Empty the file now, so that a bad path costs no run, and no job reads an earlier run's figures."""
+    try:
+        file.write_bytes(b"")
+    except OSError as error:
+        raise UserError(f"Cannot write {file}: {error.strerror}. Give --summary another path.") from error
+
+
+def summarize(control: Path, exit_code: int, seconds: float) -> RunSummary:
+    summary = RunSummary(exit_code=exit_code, seconds=round(seconds, 3))
+    try:
+        client.why(at=control)  # it answers only once it has counted its latest call
+        stats = client.stats(at=control)
+    except UserError:
+        summary.error = "its daemon did not answer at the end"
+        return summary
+    for kind in BILLING_KINDS:
+        totals = stats.telemetry.totals_by_billing.get(kind, Totals())
+        setattr(summary, kind, _part(totals, stats.by_billing.get(kind, Effects())))
+    return summary
+
+
+def deliver(summary: RunSummary, file: Path | None) -> None:
+    """To the file, or else to stderr. Raises OSError only if stderr has gone."""
+    if file:
+        try:
+            file.write_bytes(msgspec.json.format(msgspec.json.encode(summary)) + b"\n")
+            return
+        except OSError as error:
+            say(f"Note: cannot write {file}: {error.strerror}.", err=True)
+    parts = [(kind, getattr(summary, kind)) for kind in BILLING_KINDS]
+    lines = [_sentence(part, kind, summary.seconds) for kind, part in parts if part and part.calls]
+    for line in lines or [f"no summary: {summary.error}" if summary.error else "no calls"]:
+        say(f"cachefix: {line}.", err=True)
+
+
+def _part(totals: Totals, effects: Effects) -> Part:
+    part = Part(
+        **msgspec.structs.asdict(totals),
+        saved_dollars=total(effects.savings),
+        savings=effects.savings,
+        misses=effects.misses,
+    )
+    if part.dollars is None and not part.unpriced_models:
+        part.dollars = 0
+    return part
+
+
+def _sentence(part: Part, billing: Billing, seconds: float) -> str:
+    calls = counted(part.calls, "call") + (f" ({part.errors:,} failed)" if part.errors else "")
+    cost = ("over " if part.unpriced_models and part.dollars else "") + amount(part.dollars, billing)
+    clauses = [f"{calls} in {span(seconds)}, {cost}"]
+    if part.hit_rate is not None:
+        prompts = part.input + part.cache_read + part.cache_write
+        clauses.append(
+            f"{tokens(prompts)} tokens in, {part.hit_rate:.0%} from the cache, {tokens(part.output)} out"
+        )
+    clauses.append(missed(part.misses, billing))
+    if part.saved_dollars:
+        clauses.append(f"saved about {amount(part.saved_dollars, billing)}")
+    return "; ".join(clauses)

@@ -26,7 +26,7 @@ TERSE_SHARE = 0.08
 _MISSES = {
     "idle-expiry": (
         "Avoid misses after a pause",
-        "Before a pause, ask for a handoff and /clear: `cachefixctl hooks install`",
+        "Hand off and /clear first: `cachefixctl hooks install handoff expiry`",
     ),
     "model-switch": (
         "Keep one model in a session",

@@ -6,9 +6,18 @@ from cachefixctl.term.output import json_option
 
 @click.command()
 @json_option
-def command(as_json: bool) -> None:
-    """Print Claude Code's status line: quota, cache and context.
+@click.option("--count-today", is_flag=True, hidden=True)  # what the status line runs in the background
+def command(as_json: bool, count_today: bool) -> None:
+    """Print Claude Code's status line: quota, cache, context and dollars.
 
-    Reads the client's JSON on standard input, and the daemon's files if there are any.
+    Reads the client's JSON on standard input, and the daemon's files if there are any. The setting
+    statusline.segments chooses what is shown, and in which order.
     """
-    render.run(as_json=as_json)
+    if not count_today:
+        render.run(as_json=as_json)
+        return
+    from cachefixctl.spending.today import count_and_save
+    from cachefixd.api.prices import Prices
+    from cachefixd.settings.load import load
+
+    count_and_save(Prices(load({}).prices))

@@ -7,39 +7,50 @@ import sys
 import time
 
 from cachefixctl.hooks import files, process
-from cachefixctl.hooks.event import Event
 from cachefixctl.hooks.fastjson import Json
-from cachefixctl.hooks.transcript import Call
 from cachefixctl.term import figures
 from cachefixd.base import folders
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from cachefixctl.hooks.event import Event
+    from cachefixctl.hooks.options import Options
+    from cachefixctl.hooks.transcript import Call
+
+Variant = tuple[str, str, str]  # what a price depends on: the model, its speed and its region
 
 CACHE_NAME = "rates.json"
 CACHE_VERSION = 1
 
 
-def rate(event: Event, call: Call, kind: str) -> float | None:
-    """Dollars for one token of `call` that is billed as `kind`: "read", or a write's lifetime.
+def rate(event: "Event", call: "Call", kind: str) -> float | None:
+    return rate_of((call.model, call.speed, call.region), call.context, kind, event.options, event.faults)
+
+
+def rate_of(
+    variant: Variant, context: float, kind: str, options: "Options", faults: list[str]
+) -> float | None:
+    """Dollars for one token that is billed as `kind`: "read", or a write's lifetime.
 
     None for an unpriced model, and when prices cannot be loaded: the message matters more than its price.
     """
     try:
-        tiers = _tiers(event, call)
-        reached = [tier for tier in tiers if call.context > tier["above"]]
+        reached = [tier for tier in _tiers(variant, options, faults) if context > tier["above"]]
         return float(reached[-1][kind]) if reached else None
     except Exception as error:
-        event.faults.append(f"no prices: {process.describe(error)}")
+        faults.append(f"no prices: {process.describe(error)}")
         return None
 
 
-def describe(event: Event, tokens: int, dollars: float | None) -> str:
+def describe(event: "Event", tokens: int, dollars: float | None) -> str:
     if dollars is None:
         return event.say("unpriced", tokens=figures.tokens(tokens))
     return event.say("priced", tokens=figures.tokens(tokens), dollars=figures.dollars(dollars))
 
 
-def _tiers(event: Event, call: Call) -> list[Json]:
-    """The rates of the call's model, for each size of prompt at which they change."""
-    key = f"{call.model} {call.speed} {call.region}"
+def _tiers(variant: Variant, options: "Options", faults: list[str]) -> list[Json]:
+    """The model's rates, for each size of prompt at which they change."""
+    key = " ".join(variant)
     cached = files.read_json(files.own_path(CACHE_NAME))
     known = cached["tiers"] if _is_current(cached) else {}
     if key in known:
@@ -52,7 +63,7 @@ def _tiers(event: Event, call: Call) -> list[Json]:
     from cachefixd.api import models, price_table, prices
 
     own_prices = None
-    if event.options.prices:
+    if options.prices:
         from cachefixd.settings.load import load
 
         own_prices = load({}).prices
@@ -63,10 +74,10 @@ def _tiers(event: Event, call: Call) -> list[Json]:
             "read": rates.cache_read / prices.MILLION,
             **{ttl: rates.write_rate(ttl) / prices.MILLION for ttl in ("5m", "1h")},
         }
-        for above, rates in price_list.tiers(call.model, call.speed, call.region)
+        for above, rates in price_list.tiers(*variant)
     ]
     if price_list.fault:
-        event.faults.append(price_list.fault)
+        faults.append(price_list.fault)
     else:
         sources = (folders.config_file(), prices.__file__, models.__file__, price_table.library_file())
         fresh = {

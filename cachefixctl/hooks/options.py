@@ -11,7 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
 
-CACHE_VERSION = 1
+CACHE_VERSION = 2
 NO_LIMIT = float("inf")
 
 _EXPECTED: "dict[Callable[[str], object], str]" = {
@@ -19,6 +19,7 @@ _EXPECTED: "dict[Callable[[str], object], str]" = {
     defaults.amount: "a number, 0 or more",
     defaults.switch: "1 or 0",
     defaults.short_name: f"one line of up to {defaults.MAX_NAME_LENGTH} characters",
+    defaults.segments: f"some of {', '.join(defaults.SEGMENTS)}",
     defaults.language: " or ".join(defaults.LANGUAGES),
 }
 
@@ -27,7 +28,7 @@ _SETTINGS = {f"hooks.{name}": setting for name, setting in HOOK_SETTINGS.items()
     "state.keep_days": HookSetting("", defaults.amount, defaults.KEEP_DAYS),
     "proxy.bind": HookSetting("CACHE_FIX_PROXY_BIND", str, defaults.BIND),
     "proxy.port": HookSetting("CACHE_FIX_PROXY_PORT", defaults.amount, defaults.PORT),
-    "extensions.overage-warning.dir": HookSetting("CACHE_FIX_OVERAGE_WARNING_DIR", str, ""),
+    "statusline.segments": HookSetting("", defaults.segments, defaults.DEFAULT_SEGMENTS),
     "budget.daily_usd": HookSetting("", defaults.amount, NO_LIMIT),
     "budget.monthly_usd": HookSetting("", defaults.amount, NO_LIMIT),
     "budget.session_usd": HookSetting("", defaults.amount, NO_LIMIT),
@@ -46,7 +47,7 @@ class Options:
     keep_days: float
     bind: str
     port: float
-    dir: str  # where overage warnings are written
+    segments: "tuple[str, ...]"
     daily_usd: float
     monthly_usd: float
     session_usd: float
@@ -99,6 +100,10 @@ def _saved(faults: list[str]) -> Json:
         faults.append(f"{path} is ignored until it is corrected: {error}")
         return {}
     found = {key: fastjson.dig(table, *key.split(".")) for key in _SETTINGS}
-    values = {key: str(value) for key, value in found.items() if value is not None}
+    values = {key: _as_text(value) for key, value in found.items() if value is not None}
     files.write_cache("config.json", {"stamp": stamp, "values": values})
     return values
+
+
+def _as_text(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value)

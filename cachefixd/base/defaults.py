@@ -11,6 +11,13 @@ KEEP_DAYS = 35
 MAX_NAME_LENGTH = 40
 LANGUAGES = ("en", "pt")
 
+# The status line's segments. Trouble comes first, since a narrow terminal may cut the end.
+DEFAULT_SEGMENTS = (
+    *("warning", "budget", "5h", "7d", "cache", "hit", "context"),
+    *("session", "today", "burn", "cold", "peak"),
+)
+SEGMENTS = (*DEFAULT_SEGMENTS, "account")
+
 # Each of these parses text, and raises ValueError for a bad value.
 
 
@@ -44,6 +51,13 @@ def language(text: str) -> str:
     if code not in LANGUAGES:
         raise ValueError
     return code
+
+
+def segments(text: str) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(text.lower().replace(",", " ").split()))
+    if not names or not set(names) <= set(SEGMENTS):
+        raise ValueError
+    return names
 
 
 class HookSetting:

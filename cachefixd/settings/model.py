@@ -35,7 +35,16 @@ class MetricsSettings(Table, kw_only=True, frozen=True):
     port: Annotated[int, Meta(ge=0, le=65535, description="The port for the metrics")] = 9802
 
 
-# The type that the file must have, for extension way in which the hooks parse a value.
+Segment: Any = Literal[defaults.SEGMENTS]
+
+
+class StatuslineSettings(Table, kw_only=True, frozen=True):
+    segments: Annotated[
+        tuple[Segment, ...], Meta(min_length=1, description="What the status line shows, in this order")
+    ] = defaults.DEFAULT_SEGMENTS
+
+
+# The type that the file must have, for each way in which the hooks parse a value.
 _HOOK_TYPES: dict[object, Any] = {
     defaults.token_count: Annotated[int, Meta(gt=0)],
     defaults.amount: Annotated[float, Meta(ge=0)],
@@ -83,6 +92,7 @@ class Settings(Table, kw_only=True, frozen=True):
     budget: BudgetSettings = BudgetSettings()
     metrics: MetricsSettings = MetricsSettings()
     hooks: HookSettings = HookSettings()
+    statusline: StatuslineSettings = StatuslineSettings()
     prices: Annotated[
         dict[str, PriceSettings], Meta(description="Your own prices, by model, in place of the list prices")
     ] = {}

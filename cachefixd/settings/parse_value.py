@@ -19,8 +19,15 @@ def value_for(key: Key, text: str) -> object:
     if any(isinstance(member, inspect.BoolType) for member in kinds):
         with suppress(ValueError):
             return switch(text)
-    if any(isinstance(member, inspect.CollectionType) for member in kinds) and not text.startswith("["):
-        return [text] if text else []
+    collection = next((member for member in kinds if isinstance(member, inspect.CollectionType)), None)
+    if collection and not text.startswith("["):
+        if isinstance(without_metadata(collection.item_type), inspect.StrType):  # free text may hold commas
+            return [text] if text else []
+        return [_as_toml(item) for item in text.replace(",", " ").split()]
+    return _as_toml(text)
+
+
+def _as_toml(text: str) -> object:
     with suppress(ValueError, RecursionError):
         return tomllib.loads(f"value = {text}")["value"]
     return text

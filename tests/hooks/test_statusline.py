@@ -12,11 +12,12 @@ from urllib.request import Request, urlopen
 import pytest
 
 from cachefixctl.hooks import catalog
-from cachefixctl.hooks.statusline import data
+from cachefixctl.hooks.options import Options
+from cachefixctl.hooks.statusline import data, money
 from cachefixctl.simulator import Quota, Simulator, serve
-from cachefixd.base import paths
-from tests.hooks.support import call, iso
-from tests.support.daemon import CACHEFIXCTL, Daemon, write_config
+from cachefixd.base import paths, status_files
+from tests.hooks.support import MODEL, call, iso, line
+from tests.support.daemon import CACHEFIXCTL, Daemon, ctl, wait_until, write_config
 
 USAGE = {"input_tokens": 2, "cache_creation_input_tokens": 2000, "cache_read_input_tokens": 140_000}
 
@@ -45,14 +46,11 @@ def save_session(tier, ago):
     save("quota-status/sessions/s1.json", {"cache": cache})
 
 
-def warning(status="allowed_warning", minutes=None, resets=60, ago=0):
-    record = {
-        "ts": iso(ago),
-        "trigger": {"status": status, "surpassed_threshold": 0.75},
-        "snapshot": {"q5h_resets_at": later(resets)},
-        "projection": {"min_to_100": minutes},
-    }
-    return json.dumps(record) + "\n"
+def save_account(ago=0, **figures):
+    """What the daemon leaves about session s1 and its subscription."""
+    seen = {"at": time.time() - ago}
+    save(status_files.session_file(paths.state_dir(), "s1"), seen | {"account": "a"})
+    save(status_files.account_file(paths.state_dir(), "a"), seen | {"billing": "subscription"} | figures)
 
 
 def test_without_a_proxy_it_shows_what_the_client_hands_it():
@@ -72,21 +70,20 @@ def test_without_a_proxy_it_shows_what_the_client_hands_it():
 
 def test_the_daemons_files_fill_in_and_a_past_window_is_dropped():
     windows = {
-        "five_hour": {"pct": 97, "resets_at": later(-5)},
-        "seven_day": {"pct": 60, "resets_at": later(9)},
+        "five_hour": {"percent": 97, "resets_at": later(-5)},
+        "seven_day": {"percent": 60, "resets_at": later(9)},
     }
-    save("quota-status/account.json", windows)
+    save_account(**windows)
     save_session("5m", ago=400)
     assert status({"session_id": "s1"}) == "7d 60% (9m) | cache 5m, expired | hit 90% | ctx 10k"
 
 
 def test_spending_in_another_session_shows():
     resets_at = later(9)
-    save("quota-status/account.json", {"five_hour": {"pct": 60, "resets_at": resets_at}})
-    assert (
-        status({"rate_limits": {"five_hour": {"used_percentage": 20, "resets_at": resets_at}}})
-        == "5h 60% (9m)"
-    )
+    save_account(five_hour={"percent": 60, "resets_at": resets_at})
+    own = {"five_hour": {"used_percentage": 20, "resets_at": resets_at}}
+    assert status({"session_id": "s1", "rate_limits": own}) == "5h 60% (9m)"
+    assert status({"session_id": "another", "rate_limits": own}) == "5h 20% (9m)"
 
 
 @pytest.mark.parametrize(
@@ -110,23 +107,21 @@ def test_an_older_client_gets_the_tier_from_its_transcript(session):
 
 
 @pytest.mark.parametrize(
-    ("latest", "shown"),
+    ("warning", "runs_out", "ago", "shown"),
     [
-        ({}, "! past 75%"),
-        ({"minutes": 22, "ago": 70}, "! 100% in ~20m"),
-        ({"status": "rejected"}, "! limit reached"),
-        ({"resets": -5}, "no calls yet"),
+        ({}, None, 0, "! past 75%"),
+        ({}, 20, 0, "! 100% in ~20m"),
+        ({}, 20, 1000, "! past 75%"),
+        (None, 20, 0, "! 100% in ~20m"),
+        (None, 90, 0, "no calls yet"),
+        ({"rejected": True}, None, 0, "! limit reached"),
+        ({"resets_at": 1}, None, 0, "no calls yet"),
     ],
 )
-def test_the_latest_warning_shows_while_its_window_lasts(latest, shown):
-    save("overage-warnings.jsonl", warning(minutes=300) * 100 + warning(**latest))
-    assert status({}) == shown
-
-
-def test_a_warning_goes_when_the_api_withdraws_it():
-    save("overage-warnings.jsonl", warning("rejected", ago=60))
-    save("quota-status/account.json", {"status": "allowed", "timestamp": iso()})
-    assert status({}) == "no calls yet"
+def test_a_warning_shows_while_its_window_lasts_and_a_forecast_while_fresh(warning, runs_out, ago, shown):
+    warnings = [] if warning is None else [{"threshold": 0.75, "resets_at": later(60)} | warning]
+    save_account(ago, warnings=warnings, runs_out_at=runs_out and later(runs_out))
+    assert status({"session_id": "s1"}) == shown
 
 
 @pytest.mark.parametrize(
@@ -135,14 +130,15 @@ def test_a_warning_goes_when_the_api_withdraws_it():
 def test_peak_hours_follow_the_clock(day, hour, peak):
     now = datetime(2027, 1, day, hour, 30, tzinfo=UTC).timestamp()
     handed = {"rate_limits": {"five_hour": {"used_percentage": 1, "resets_at": now + 60}}}
-    assert data.gather(handed, now, [])["peak_hour"] is peak
+    assert data.gather(handed, Options([]), now, [])["peak_hour"] is peak
 
 
 @pytest.mark.parametrize(
-    "junk", ["", "{", "[]", '{"five_hour": {"pct": "\\u001b[2J", "resets_at": NaN}, "cache": 1}']
+    "junk", ["", "{", "[]", '{"five_hour": {"percent": "\\u001b[2J", "resets_at": NaN}, "cache": 1}']
 )
 def test_damaged_files_cost_only_their_own_readings(junk):
-    for name in "quota-status/account.json", "quota-status/sessions/s1.json", "overage-warnings.jsonl":
+    save_account()
+    for name in status_files.account_file(paths.state_dir(), "a"), "quota-status/sessions/s1.json":
         save(name, junk)
     handed = {"session_id": "s1", "context_window": {"current_usage": USAGE}, "prompt_cache": {"ttl": "\x1b"}}
     assert status(handed) == "hit 98% | ctx 142k"
@@ -190,19 +186,115 @@ def test_a_port_held_for_a_dead_daemon_differs_from_another_proxy():
 
 
 def test_it_reads_what_the_daemon_writes():
-    config = '[extensions.overage-warning]\nenabled = true\ndir = "alerts"\n'
     body = {"model": "claude-opus-4-5", "max_tokens": 50, "messages": [{"role": "user", "content": "Hello"}]}
     body["system"] = [{"type": "text", "text": "word" * 8000, "cache_control": {"type": "ephemeral"}}]
     headers = {"x-api-key": "made-up", "anthropic-version": "2023-06-01", "x-claude-code-session-id": "s1"}
     headers["content-type"] = "application/json"
-    with serve(Simulator(quota=Quota(five_hour=0.93))) as api, Daemon(api.url, config=config) as daemon:
+    with serve(Simulator(quota=Quota(five_hour=0.93))) as api, Daemon(api.url) as daemon:
         urlopen(Request(f"{daemon.url}/v1/messages", json.dumps(body).encode(), headers)).read()
         assert daemon.stop() == 0
     shown = status({"session_id": "s1"})
-    assert re.fullmatch(r"! past 90% \| 5h 93% .* 7d 34% .* cache 5m, \dm left \| hit 0% \| ctx 8k", shown)
+    figures, _, dollars = shown.partition(" | session ")
+    assert re.fullmatch(r"! past 90% \| 5h 93% .* 7d 34% .* cache 5m, \dm left \| hit 0% \| ctx 8k", figures)
+    assert dollars == "~$0.05 | today ~$0.05 | ~$0.20/h"
 
 
 def test_a_window_of_another_account_does_not_replace_the_sessions_own():
-    save("quota-status/account.json", {"five_hour": {"pct": 97, "resets_at": later(200)}})
+    save_account(five_hour={"percent": 97, "resets_at": later(200)})
     own = {"five_hour": {"used_percentage": 5, "resets_at": later(50)}}
-    assert status({"rate_limits": own}) == "5h 5% (50m)"
+    assert status({"session_id": "s1", "rate_limits": own}) == "5h 5% (50m)"
+
+
+def test_a_session_that_went_on_without_the_daemon_leaves_its_old_account_behind(session):
+    save_account(ago=3000, five_hour={"percent": 97, "resets_at": later(200)})
+    handed = {"session_id": "s1", "transcript_path": str(session.add(call(9000, ago=3001)).transcript)}
+    assert "97%" in status(handed)
+    session.add(call(9000))
+    assert "97%" not in status(handed)
+
+
+def busy(context=140_000):
+    return {
+        "model": {"id": MODEL},
+        "cost": {"total_cost_usd": 1.234},
+        "prompt_cache": {"ttl": "1h", "expires_at": later(52)},
+        "context_window": {"current_usage": USAGE | {"cache_read_input_tokens": context}},
+    }
+
+
+def test_the_sessions_dollars_and_the_price_of_a_cold_cache_need_no_daemon():
+    assert status(busy()).endswith("ctx 142k | session $1.23 | $0.85 if cold")  # at $6 a million
+    assert "ctx 242k LARGE" in status(busy(240_000))
+
+
+def test_segments_are_chosen_and_ordered():
+    ctl("config", "set", "statusline.segments", "session, context")
+    assert status(busy()) == "session $1.23 | ctx 142k"
+    refused = ctl("config", "set", "statusline.segments", "weather", check=False)
+    assert refused.returncode
+    assert "weather" in refused.stderr
+
+
+def test_a_narrow_terminal_gets_two_lines():
+    assert status(busy(), COLUMNS="50").splitlines() == [
+        "cache 1h, 52m left | hit 98% | ctx 142k",
+        "session $1.23 | $0.85 if cold",
+    ]
+
+
+@pytest.mark.parametrize("nonsense", [1_798_873_924_000, -3, float("nan"), float("inf"), "7", True, [1]])
+def test_out_of_range_input_is_not_printed(nonsense):
+    handed = {
+        "model": {"id": MODEL},
+        "cost": {"total_cost_usd": nonsense},
+        "rate_limits": {
+            "five_hour": {"used_percentage": nonsense, "resets_at": later(9)},
+            "seven_day": {"used_percentage": 18, "resets_at": nonsense},
+        },
+        "prompt_cache": {"ttl": "1h", "expires_at": nonsense},
+        "context_window": {"current_usage": USAGE | {"cache_read_input_tokens": nonsense}},
+    }
+    assert status(handed) == "7d 18%"
+
+
+def transcript_of(name, *calls):
+    """Each call is (seconds ago, dollars): its output alone is priced, at $15 a million."""
+    rows = []
+    for number, (ago, dollars) in enumerate(calls):
+        usage = {"input_tokens": 1, "cache_read_input_tokens": 0, "output_tokens": round(dollars / 15e-6)}
+        row = call(5, ago=ago, written=0, usage=usage, sessionId=name, requestId=f"{name}{number}")
+        row["message"]["id"] = f"msg_{name}{number}"
+        rows.append(line(row).decode())
+    save(f"projects/-p/{name}.jsonl", "".join(rows))
+    return {"session_id": name, "transcript_path": str(paths.claude_dir() / f"projects/-p/{name}.jsonl")}
+
+
+@pytest.fixture
+def at_noon(monkeypatch):
+    """A time zone in which the last hours are all today."""
+    monkeypatch.setenv("TZ", f"XXX{time.gmtime().tm_hour - 12:+}")
+
+
+def test_without_the_daemon_today_is_counted_from_the_transcripts(at_noon):
+    write_config('[statusline]\nsegments = ["today", "burn"]')
+    mine = transcript_of("mine", (2 * 86_400, 9), (7200, 3), (5, 1.5))
+    transcript_of("headless", (3600, 0.75))
+    wait_until(lambda: status(mine) == "today $5.25 | $6.00/h", "the count")
+
+
+def test_without_the_daemon_plans_are_kept_apart(at_noon):
+    write_config('[statusline]\nsegments = ["today"]')
+    save(f"{money.totals_file(str(paths.claude_dir()))}.started", "")  # so that no count starts by itself
+    sessions = [transcript_of(name, (5, dollars)) for name, dollars in (("key", 3), ("max", 6), ("team", 9))]
+    for handed, days in zip(sessions[1:], (1, 2), strict=True):
+        handed["rate_limits"] = {"seven_day": {"used_percentage": 1, "resets_at": later(days * 1440)}}
+
+    def shown():
+        ctl("statusline", "--count-today")
+        return [status(handed) for handed in sessions]
+
+    for handed in sessions:
+        status(handed)
+    assert shown() == ["today $3.00", "today ~$6.00", "today ~$9.00"]
+    transcript_of("headless", (5, 1.5))
+    assert shown() == ["today $3.00+", "today ~$6.00+", "today ~$9.00+"]

@@ -1,111 +1,175 @@
-"""What the status line shows, from the client's input and from the daemon's files."""
+"""What the status line shows, from the client's input and from the daemon's files.
+
+Either may hold nonsense, such as a time in place of a percentage. A figure out of its range is left out.
+"""
 
 import os
 import time
 
-from cachefixctl.hooks import fastjson, files, transcript
+from cachefixctl.hooks import budget_line, costs, fastjson, files, transcript
 from cachefixctl.hooks.fastjson import Json, dig, number, string
 from cachefixctl.hooks.options import Options
+from cachefixctl.hooks.statusline import money
 from cachefixd.api import counts
 from cachefixd.api.ttl import TTL_SECONDS
-from cachefixd.base import folders
+from cachefixd.base import folders, status_files
 
-FIVE_HOURS = 5 * 3600
+WINDOW_SECONDS = {"five_hour": 5 * 3600, "seven_day": 7 * 86_400}
+CLOCK_SLACK_SECONDS = 3600
+MAX_PERCENT = 200  # in overage it passes 100
+MAX_CONTEXT = 20_000_000
 PEAK_HOURS = range(13, 19)  # UTC, on weekdays
-TAIL_BYTES = 4096
+# A forecast is shown without the API's own warning once the end is this near.
+NEAR_SECONDS = 3600
+# The client writes a reply's first rows before the daemon has seen its end.
+LONGEST_REPLY_SECONDS = 600
 PROBE_SECONDS = 0.5
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
-def gather(given: Json, now: float, faults: list[str]) -> Json:
-    options = Options(faults)
-    folder = f"{folders.claude_dir()}/quota-status"
-    account = files.read_json(f"{folder}/account.json")
-    session_id = string(given, "session_id")
-    session = (
-        files.read_json(f"{folder}/sessions/{session_id}.json") if files.is_plain_name(session_id) else {}
-    )
-    five_hour, seven_day = (_window(key, given, account, now) for key in ("five_hour", "seven_day"))
-    usage = dig(given, "context_window", "current_usage")
-    # After a compaction the client sends null, and the daemon's figure is of the old context.
-    knows_context = (
-        isinstance(given.get("context_window"), dict) and "current_usage" in given["context_window"]
-    )
-    clock = time.gmtime(now)
+def gather(given: Json, options: Options, now: float, faults: list[str]) -> Json:
+    session_id, path = string(given, "session_id"), transcript.locate(string(given, "transcript_path"))
+    session, account, cache_file = _daemon_files(session_id, path)
+    # The client keeps its last `rate_limits` when the user changes to an API key.
+    billed = account.get("billing") == "billed"
+    five_hour, seven_day = (None if billed else _window(key, given, account, now) for key in WINDOW_SECONDS)
+    context, cache = _context(given, cache_file), _cache(given, cache_file, path, now)
+    wants_day = "today" in options.segments or "burn" in options.segments
+    totals = account or (money.transcript_totals(given, path, now) if wants_day else {})
+    cold = _cold(given, context, cache, options, faults) if "cold" in options.segments else None
+    clock, label = time.gmtime(now), string(account, "label")
     return {
         "daemon_down": _daemon_is_down(options),
-        "warning": _warning(options.dir, account, now),
+        "warning": _warning(account, now),
         "five_hour": five_hour,
         "seven_day": seven_day,
-        "cache": _cache(given, session),
-        "hit_percent": _hit_percent(usage, session),
-        "context_tokens": counts.prompt_size(usage) if knows_context else _daemon_context(session),
+        "cache": cache,
+        "hit_percent": _hit_percent(dig(given, "context_window", "current_usage"), cache_file),
+        "context_tokens": context,
+        "context_large": context > options.context_limit,
         # Peak hours only affect quota, so they are not shown for an API key.
         "peak_hour": bool(five_hour or seven_day) and clock.tm_wday < 5 and clock.tm_hour in PEAK_HOURS,
+        "account": label if label and label.isprintable() else None,
+        "subscriber": bool(five_hour or seven_day) or totals.get("billing") == "subscription",
+        "session_usd": money.session_dollars(given, session),
+        **money.day_figures(totals, now),
+        "cold_usd": cold,
+        "budget": budget_line.tightest(session_id, now),
     }
 
 
+def _daemon_files(session_id: str, path: str) -> tuple[Json, Json, Json]:
+    """The daemon's files about the session, its account and its cache. Empty where there is none to trust."""
+    if not files.is_plain_name(session_id):
+        return {}, {}, {}
+    state_dir = folders.state_dir()
+    session = files.read_json(status_files.session_file(state_dir, session_id))
+    if session and _went_on_without_daemon(path, number(session, "at")):
+        return {}, {}, {}
+    name = string(session, "account")
+    account = files.read_json(status_files.account_file(state_dir, name)) if files.is_plain_name(name) else {}
+    return (
+        session,
+        account,
+        files.read_json(f"{folders.claude_dir()}/quota-status/sessions/{session_id}.json"),
+    )
+
+
+def _went_on_without_daemon(path: str, last_seen: float) -> bool:
+    """If so, it may have gone on under another account."""
+    later = last_seen + (LONGEST_REPLY_SECONDS if os.environ.get("ANTHROPIC_BASE_URL") else 5)
+    if not os.path.isfile(path) or os.path.getmtime(path) <= later:
+        return False
+    call = transcript.last_call(path)
+    return call is not None and fastjson.epoch(call.timestamp) > later
+
+
+def _within(limit: float, value: object, *keys: str) -> float | None:
+    found = dig(value, *keys)
+    return found if type(found) in (int, float) and 0 <= found <= limit else None
+
+
 def _window(key: str, given: Json, account: Json, now: float) -> Json | None:
-    """The client's reading of a quota window, brought up to date from the daemon's.
+    """The client's reading of a quota window, or the account's if other sessions have spent more since."""
+    latest_reset = now + WINDOW_SECONDS[key] + CLOCK_SLACK_SECONDS
+    readings = []
+    for window, name in ((dig(given, "rate_limits", key), "used_percentage"), (account.get(key), "percent")):
+        percent, resets_at = _within(MAX_PERCENT, window, name), _within(latest_reset, window, "resets_at")
+        if percent is not None and not 0 < (resets_at or 0) <= now:
+            readings.append((resets_at or 0, percent))
+    if not readings:
+        return None
+    resets_at, percent = max(reading for reading in readings if reading[0] == readings[0][0])
+    return {"percent": percent, "resets_at": resets_at or None}
 
-    The daemon's may include what other sessions have spent since. But if it ends at another time than a
-    window that is still running, it belongs to another account.
-    """
-    own = number(given, "rate_limits", key, "resets_at"), number(given, "rate_limits", key, "used_percentage")
-    shared = number(account, key, "resets_at"), number(account, key, "pct")
-    resets_at, percent = own if now < own[0] != shared[0] else max(own, shared)
-    return {"percent": percent, "resets_at": resets_at} if resets_at > now else None
 
-
-def _cache(given: Json, session: Json) -> Json | None:
-    ttl, expires_at = string(given, "prompt_cache", "ttl"), number(given, "prompt_cache", "expires_at")
-    daemon_ttl = string(session, "cache", "ttl_tier")
+def _cache(given: Json, cache_file: Json, path: str, now: float) -> Json | None:
+    ttl, expires_at = string(given, "prompt_cache", "ttl"), dig(given, "prompt_cache", "expires_at") or 0
+    daemon_ttl = string(cache_file, "cache", "ttl_tier")
     # The daemon's 1h wins, since it may have lengthened the lifetime. Its 5m may be a subagent's.
     if daemon_ttl == "1h" != ttl or (daemon_ttl == "5m" and not ttl):
         ttl = daemon_ttl
-        expires_at = fastjson.epoch(string(session, "cache", "timestamp")) + TTL_SECONDS[ttl]
-    elif not ttl:
-        path = transcript.locate(string(given, "transcript_path"))
-        if call := transcript.last_call(path):
-            ttl = call.ttl or transcript.latest_ttl(path)
-            expires_at = fastjson.epoch(call.timestamp) + TTL_SECONDS[ttl]
-    return {"tier": ttl, "expires_at": expires_at} if ttl in TTL_SECONDS else None
+        expires_at = fastjson.epoch(string(cache_file, "cache", "timestamp")) + TTL_SECONDS[ttl]
+    elif not ttl and (call := transcript.last_call(path)):
+        ttl = call.ttl or transcript.latest_ttl(path)
+        expires_at = fastjson.epoch(call.timestamp) + TTL_SECONDS[ttl]
+    if ttl not in TTL_SECONDS or _within(now + TTL_SECONDS[ttl] + CLOCK_SLACK_SECONDS, expires_at) is None:
+        return None
+    return {"tier": ttl, "expires_at": expires_at}
 
 
-def _hit_percent(usage: object, session: Json) -> float | None:
+def _hit_percent(usage: object, cache_file: Json) -> float | None:
     """Of the latest call."""
-    if usage:
-        read, written = number(usage, "cache_read_input_tokens"), number(usage, "cache_creation_input_tokens")
-    else:
-        read, written = number(session, "cache", "cache_read"), number(session, "cache", "cache_creation")
-    return round(100 * read / (read + written), 1) if read + written else None
-
-
-def _daemon_context(session: Json) -> float:
-    cached = number(session, "cache", "cache_read") + number(session, "cache", "cache_creation")
-    return number(session, "context_tokens") or cached
-
-
-def _warning(folder: str, account: Json, now: float) -> Json | None:
-    """The daemon's latest warning, while its five-hour window lasts."""
-    path = os.path.join(folders.claude_dir(), os.path.expanduser(folder), "overage-warnings.jsonl")
-    try:
-        with open(path, "rb", opener=files.open_regular) as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - TAIL_BYTES))
-            record = fastjson.load_object(file.read().rstrip().rpartition(b"\n")[2])
-    except (OSError, ValueError):
-        return None
-    issued = fastjson.epoch(string(record, "ts"))
-    withdrawn = (
-        account.get("status") == "allowed" and fastjson.epoch(string(account, "timestamp")) > issued + 1
+    source = usage or cache_file.get("cache")
+    read, written = (
+        _within(MAX_CONTEXT, dig(source, f"{name}_input_tokens" if usage else name) or 0)
+        for name in ("cache_read", "cache_creation")
     )
-    if withdrawn or now >= (number(record, "snapshot", "q5h_resets_at") or issued + FIVE_HOURS):
+    if read is None or written is None or not read + written:
         return None
-    minutes = number(record, "projection", "min_to_100")
+    return round(100 * read / (read + written), 1)
+
+
+def _context(given: Json, cache_file: Json) -> float:
+    window = given.get("context_window")
+    # After a compaction the client sends null, and the daemon's figure is of the old context.
+    if isinstance(window, dict) and "current_usage" in window:
+        usage = window["current_usage"]
+        if any(_within(MAX_CONTEXT, dig(usage, name) or 0) is None for name in counts.PROMPT_FIELDS):
+            return 0
+        return counts.prompt_size(usage)
+    cached = number(cache_file, "cache", "cache_read") + number(cache_file, "cache", "cache_creation")
+    return _within(MAX_CONTEXT, number(cache_file, "context_tokens") or cached) or 0
+
+
+def _cold(
+    given: Json, context: float, cache: Json | None, options: Options, faults: list[str]
+) -> float | None:
+    """What it would cost to write the context to the cache again."""
+    model = string(given, "model", "id")
+    if not (model and context and cache):
+        return None
+    variant = (model, "fast" if given.get("fast_mode") is True else "", "")
+    rate = costs.rate_of(variant, context, cache["tier"], options, faults)
+    return None if rate is None else context * rate
+
+
+def _warning(account: Json, now: float) -> Json | None:
+    """The API's most serious warning whose window is still open, and a forecast while it is fresh."""
+    listed, seen = account.get("warnings"), number(account, "at")
+    current = [
+        warning
+        for warning in (listed if isinstance(listed, list) else ())
+        if now < (number(warning, "resets_at") or seen + WINDOW_SECONDS["five_hour"])
+    ]
+    full_at = number(account, "runs_out_at") if now - seen < status_files.PACE_SECONDS else 0
+    if not current and not now < full_at < now + NEAR_SECONDS:
+        return None
+    worst = current[-1] if current else {}
     return {
-        "rejected": string(record, "trigger", "status") in ("rejected", "throttled"),
-        "threshold": number(record, "trigger", "surpassed_threshold"),
-        "full_at": minutes and issued + minutes * 60,
+        "rejected": dig(worst, "rejected") is True,
+        "threshold": _within(MAX_PERCENT / 100, worst, "threshold") or 0,
+        "full_at": full_at,
     }
 
 

@@ -1,35 +1,61 @@
-"""`cachefixctl statusline`: the figures as one line of plain text."""
+"""`cachefixctl statusline`: the figures as plain text."""
 
+import os
 import time
 
 from cachefixctl.hooks import fastjson, process
 from cachefixctl.hooks.fastjson import Json
+from cachefixctl.hooks.options import Options
 from cachefixctl.hooks.statusline import data
-from cachefixctl.term.figures import span, tokens
+from cachefixctl.term.figures import dollars, span, tokens
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
+SEPARATOR = " | "
+MARGIN = 4  # the client indents the line, and keeps a little room at its end
 
 
-def _parts(report: Json, now: float) -> "Iterator[str]":
-    """Trouble comes first, since a narrow terminal cuts the end."""
-    if report["daemon_down"]:
-        yield "cachefixd is DOWN: run cachefixctl doctor"
+def _segments(report: Json, now: float) -> dict[str, str]:
+    """The text of each segment that has something to show, by its name in `defaults.SEGMENTS`."""
+    found = _dollar_segments(report)
     if warning := report["warning"]:
-        yield f"! {_warning(warning, now)}"
-    for label, key in (("5h", "five_hour"), ("7d", "seven_day")):
+        found["warning"] = f"! {_warning(warning, now)}"
+    if budget := report["budget"]:
+        found["budget"] = _budget(budget)
+    for name, key in (("5h", "five_hour"), ("7d", "seven_day")):
         if window := report[key]:
-            yield f"{label} {int(window['percent'] + 0.5)}% ({_left(window['resets_at'] - now)})"
+            reset = f" ({_left(window['resets_at'] - now)})" if window["resets_at"] else ""
+            found[name] = f"{name} {int(window['percent'] + 0.5)}%{reset}"
     if cache := report["cache"]:
         left = cache["expires_at"] - now
-        yield f"cache {cache['tier']}, {_left(left)} left" if left > 0 else f"cache {cache['tier']}, expired"
+        found["cache"] = f"cache {cache['tier']}, {f'{_left(left)} left' if left > 0 else 'expired'}"
     if report["hit_percent"] is not None:
-        yield f"hit {int(report['hit_percent'])}%"
+        found["hit"] = f"hit {int(report['hit_percent'])}%"
     if report["context_tokens"]:
-        yield f"ctx {tokens(report['context_tokens'])}"
+        found["context"] = f"ctx {tokens(report['context_tokens'])}{' LARGE' * report['context_large']}"
+    if report["account"]:
+        found["account"] = report["account"]
     if report["peak_hour"]:
-        yield "peak"
+        found["peak"] = "peak"
+    return found
+
+
+def _dollar_segments(report: Json) -> dict[str, str]:
+    """A tilde marks a subscription's list-price equivalents, and a plus a sum that leaves out some calls."""
+    forms = (
+        ("session", "session_usd", "session {}"),
+        ("today", "today_usd", "today {}" + "+" * report["today_incomplete"]),
+        ("burn", "burn_usd_per_hour", "{}/h"),
+        ("cold", "cold_usd", "{} if cold"),
+    )
+    mark = "~" * report["subscriber"]
+    return {name: form.format(mark + dollars(report[key])) for name, key, form in forms if report[key]}
+
+
+def _budget(budget: Json) -> str:
+    if budget["unit"] == "usd":
+        amounts = f"{dollars(budget['used'])} of {dollars(budget['limit']).removesuffix('.00')}"
+    else:
+        amounts = f"{budget['used']:.0f}% of {budget['limit']:.0f}%"
+    return f"{'! ' * (budget['used'] >= budget['limit'])}budget {budget['label']} {amounts}"
 
 
 def _left(seconds: float) -> str:
@@ -45,13 +71,28 @@ def _warning(warning: Json, now: float) -> str:
     return f"past {warning['threshold']:.0%}" if warning["threshold"] else "near the limit"
 
 
+def _text(report: Json, chosen: "tuple[str, ...]", now: float) -> str:
+    """One line, unless the client has said how wide its terminal is and that would not fit."""
+    segments = _segments(report, now)
+    parts = [segments[name] for name in chosen if name in segments]
+    if report["daemon_down"]:
+        parts.insert(0, "cachefixd is DOWN: run cachefixctl doctor")
+    columns = os.environ.get("COLUMNS", "")
+    room = int(columns) - MARGIN if columns.isdecimal() and int(columns) else float("inf")
+    lines: list[str] = []
+    for part in parts:
+        if lines and len(lines[-1] + SEPARATOR + part) <= room:
+            lines[-1] += SEPARATOR + part
+        else:
+            lines.append(part)
+    return "\n".join(lines) if parts or segments else "no calls yet"
+
+
 def run(*, as_json: bool = False) -> None:
     def answer(given: Json, faults: list[str]) -> bytes:
-        now = time.time()
-        report = data.gather(given, now, faults)
-        return (
-            fastjson.dump(report) if as_json else (" | ".join(_parts(report, now)) or "no calls yet").encode()
-        )
+        now, options = time.time(), Options(faults)
+        report = data.gather(given, options, now, faults)
+        return fastjson.dump(report) if as_json else _text(report, options.segments, now).encode()
 
     process.respond("statusline", answer)
 

@@ -29,7 +29,7 @@ def account_document(figures: "AccountFigures", now: float) -> dict[str, Any]:
         "billing": figures.account.billing,
         "day": local_day(now),
         "dollars": figures.dollars_today,
-        "unpriced": figures.unpriced_today,
+        "incomplete": figures.unpriced_today,
         "recent": by_minute,
         "runs_out_at": min(filter(None, (each.runs_out_at for each in figures.forecasts)), default=None),
     }

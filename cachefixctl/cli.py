@@ -1,7 +1,7 @@
 """The command group: finds commands on demand and turns known faults into one-line errors."""
 
 import importlib
-import pkgutil
+import os
 import sys
 from typing import Any
 
@@ -15,7 +15,8 @@ from cachefixd.base.errors import UserError
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(module.name.replace("_", "-") for module in pkgutil.iter_modules(commands.__path__))
+        modules = (name for name in os.listdir(commands.__path__[0]) if name.endswith(".py"))
+        return sorted(name.removesuffix(".py").replace("_", "-") for name in modules if name[0].isalpha())
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):

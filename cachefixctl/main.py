@@ -9,6 +9,16 @@ def main() -> None:
     if arguments == ["statusline"] or (arguments[:1] == ["hook"] and not {"-h", "--help"} & {*arguments}):
         import cachefixctl.hooks.launch  # noqa: F401
     else:
+        _collect_less()
         from cachefixctl import cli
 
         cli.main()
+
+
+def _collect_less() -> None:
+    """Imports make thousands of objects and no garbage. Searching them slows a quick command."""
+    import atexit
+    import gc
+
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)  # the interpreter's last collection then has nothing to search

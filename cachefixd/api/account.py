@@ -1,6 +1,5 @@
 """Who paid for a call, and what to call them. Nothing here can be turned back into a credential."""
 
-import hashlib
 from typing import Literal
 
 import msgspec
@@ -11,6 +10,12 @@ Billing = Literal["billed", "subscription"]
 MAX_ACCOUNTS = 100
 
 _LABEL_DIGITS = 6
+
+
+def digest(name: str) -> str:
+    import hashlib  # `status` needs only this module's types, and loading OpenSSL would slow it by a tenth
+
+    return hashlib.sha256(name.encode()).hexdigest()[:16]
 
 
 class Account(msgspec.Struct, frozen=True, order=True, gc=False):
@@ -28,7 +33,7 @@ class Account(msgspec.Struct, frozen=True, order=True, gc=False):
             return cls("billed", sender)
         if not organization:
             return cls("subscription", sender)
-        return cls("subscription", hashlib.sha256(f"{sender} {organization}".encode()).hexdigest()[:16])
+        return cls("subscription", digest(f"{sender} {organization}"))
 
     @property
     def file_name(self) -> str:

@@ -1,11 +1,11 @@
 """A subscription's quota, as the `anthropic-ratelimit-unified-*` response headers give it."""
 
-import hashlib
 import math
 from typing import Literal
 
 import msgspec
 
+from cachefixd.api.account import digest
 from cachefixd.api.call import Call
 
 PREFIX = "anthropic-ratelimit-unified-"
@@ -92,7 +92,7 @@ def number(call: Call, suffix: str) -> float | None:
 
 def account(call: Call) -> str | None:
     organization = call.response_headers.get("anthropic-organization-id")
-    return hashlib.sha256(organization.encode()).hexdigest()[:16] if organization else None
+    return digest(organization) if organization else None
 
 
 def read_quota(call: Call) -> Quota | None:

@@ -5,7 +5,7 @@ import click
 
 from cachefixctl.claude_code.document import Document
 from cachefixctl.claude_code.settings import settings_path
-from cachefixctl.hooks import NAMES
+from cachefixctl.hooks import ALL_NAMES, NAMES
 from cachefixctl.hooks.catalog import HOOKS
 from cachefixctl.install import hooks, prompts
 from cachefixctl.install.editor import Editor
@@ -13,7 +13,7 @@ from cachefixctl.term.layout import columns, print_json, print_lines
 from cachefixctl.term.output import dry_run_option, json_option, say
 from cachefixctl.term.text import printable
 
-names_argument = click.argument("names", metavar="[HOOK]...", nargs=-1, type=click.Choice(NAMES))
+names_argument = click.argument("names", metavar="[HOOK]...", nargs=-1, type=click.Choice(ALL_NAMES))
 project_option = click.option(
     "--project",
     type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
@@ -34,7 +34,7 @@ def command() -> None:
 @prompts.yes_option
 @dry_run_option
 def install(names: tuple[str, ...], project: Path | None, yes: bool, dry_run: bool) -> None:
-    """Add the named hooks, or all of them."""
+    """Add the named hooks, or all but budget."""
     editor = Editor(settings_path(project))
     wanted = {*hooks.installed(editor.document), *(names or NAMES)}
     prompts.offer_to_replace_lastro(editor, wanted, yes=yes or dry_run)
@@ -54,7 +54,7 @@ def install(names: tuple[str, ...], project: Path | None, yes: bool, dry_run: bo
 def uninstall(names: tuple[str, ...], project: Path | None, dry_run: bool) -> None:
     """Remove the named hooks, or all of them."""
     path = settings_path(project)
-    _set(path, set(hooks.installed(Document.read(path))).difference(names or NAMES), dry_run)
+    _set(path, set(hooks.installed(Document.read(path))).difference(names or ALL_NAMES), dry_run)
 
 
 @command.command()
@@ -63,7 +63,9 @@ def uninstall(names: tuple[str, ...], project: Path | None, dry_run: bool) -> No
 def status(project: Path | None, as_json: bool) -> None:
     """Show which hooks are installed, and where."""
     documents = hooks.in_force(project)
-    places = {name: [str(each.path) for each in documents if name in hooks.installed(each)] for name in NAMES}
+    places = {
+        name: [str(each.path) for each in documents if name in hooks.installed(each)] for name in ALL_NAMES
+    }
     faults = hooks.faults(documents) + (hooks.bad_variables(project) if any(places.values()) else [])
     if as_json:
         print_json({"hooks": places, "faults": faults})

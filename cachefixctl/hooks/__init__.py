@@ -3,10 +3,12 @@
 Start-up is nearly all of their time. So a hook imports only `os`, `sys`, `time` and modules of ours that
 keep to the same rule: `json`, `re`, `pathlib` and `typing` each take longer to import than a hook takes to
 run. Anything else is imported inside the function that needs it, or named in quotes in an annotation.
-`catalog` and `handoff.listing` serve other commands, and are exempt.
+`catalog` and `handoff.listing` serve other commands, and are exempt, as is `budget.count`.
 """
 
 NAMES = ("guard", "handoff", "canary", "read-recovery", "expiry")
+# The budget hook is installed only by name: older clients warn of one of its events, which they do not know.
+ALL_NAMES = (*NAMES, "budget")
 
 # The `source` of a SessionStart event: either an empty conversation, or one that already has a history.
 FRESH_SOURCES = ("startup", "clear")

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from cachefixctl.hooks import CONTINUED_SOURCES, FRESH_SOURCES, NAMES
+from cachefixctl.hooks import ALL_NAMES, CONTINUED_SOURCES, FRESH_SOURCES, NAMES
 
 TIMEOUT_SECONDS = 5
 EVERY = "*"
@@ -42,6 +42,10 @@ HOOKS = {
     "expiry": Hook(
         "tells you what returning to an expired cache costs",
         {"SessionStart": CONTINUED_SOURCES, "UserPromptSubmit": ()},
+    ),
+    "budget": Hook(
+        "keeps dollar budgets without the daemon (only if named)",
+        {"UserPromptSubmit": (), "PostToolUse": (EVERY,), "PostToolBatch": (), "Stop": ()},
     ),
 }
 
@@ -113,7 +117,7 @@ def recognise(command: str) -> Invocation | None:
     match arguments:
         case ["statusline"]:
             return Invocation("statusline", ())
-        case ["hook", *names] if set(names) <= set(NAMES):
+        case ["hook", *names] if set(names) <= set(ALL_NAMES):
             return Invocation("hook", _in_order(names or NAMES))
     return None
 
@@ -124,4 +128,4 @@ def _argv(*arguments: str) -> list[str]:
 
 
 def _in_order(names: Collection[str]) -> tuple[str, ...]:
-    return tuple(sorted(set(names), key=NAMES.index))
+    return tuple(sorted(set(names), key=ALL_NAMES.index))

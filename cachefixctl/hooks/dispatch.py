@@ -1,8 +1,9 @@
 """`cachefixctl hook`: which hooks run on which event."""
 
-from cachefixctl.hooks import NAMES, fastjson, process
+from cachefixctl.hooks import ALL_NAMES, NAMES, fastjson, process
 from cachefixctl.hooks.event import Event
 from cachefixctl.hooks.fastjson import Json
+from cachefixctl.hooks.options import NO_LIMIT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,24 +27,34 @@ def steps(event_name: str, tool: str) -> "list[tuple[str, Callable[[Event], None
         case "UserPromptSubmit":
             from cachefixctl.hooks import expiry, guard
 
-            return [("guard", guard.on_prompt), ("expiry", expiry.on_prompt)]
+            return [("guard", guard.on_prompt), ("expiry", expiry.on_prompt), ("budget", _check_budget)]
         case "PostToolUse" if tool != "Read":
             from cachefixctl.hooks import guard
 
-            return [("guard", guard.on_tool)]
+            return [("guard", guard.on_tool), ("budget", _check_budget)]
         case "PostToolUse":
             from cachefixctl.hooks import guard, read_recovery
 
-            return [("guard", guard.on_tool), ("read-recovery", read_recovery.on_tool)]
+            return [
+                ("guard", guard.on_tool),
+                ("read-recovery", read_recovery.on_tool),
+                ("budget", _check_budget),
+            ]
+        case "PostToolBatch":
+            return [("budget", _check_budget)]
         case "Stop":
             from cachefixctl.hooks.handoff import write
 
-            return [("handoff", write.save_from_reply), ("handoff", write.request_if_due)]
+            return [
+                ("handoff", write.save_from_reply),
+                ("handoff", write.request_if_due),
+                ("budget", _check_budget),
+            ]
     return []
 
 
 def answer(fields: Json, hooks: "Collection[str]", faults: list[str]) -> bytes:
-    faults += [f"{name!r} is not one of {', '.join(NAMES)}" for name in hooks if name not in NAMES]
+    faults += [f"{name!r} is not one of {', '.join(ALL_NAMES)}" for name in hooks if name not in ALL_NAMES]
     event = Event(fields, hooks, faults)
     if not event.name:
         raise ValueError("expected one of Claude Code's hook events, as JSON, on standard input")
@@ -56,6 +67,14 @@ def answer(fields: Json, hooks: "Collection[str]", faults: list[str]) -> bytes:
         except Exception as error:  # one step's failure must not stop the others
             faults.append(process.describe(error))
     return fastjson.dump(reply) if (reply := event.answer()) else b""
+
+
+def _check_budget(event: Event) -> None:
+    options = event.options
+    if min(options.daily_usd, options.monthly_usd, options.session_usd) < NO_LIMIT:
+        from cachefixctl.hooks.budget import check
+
+        check.run(event)
 
 
 def _forget_idle_sessions(event: Event) -> None:

@@ -47,6 +47,7 @@ class Event:
         self.for_model: list[str] = []
         self.for_user: list[str] = []
         self.block_reason = ""
+        self.stop_reason = ""  # ends the turn, and is shown to the user
 
     @property
     def project(self) -> str:
@@ -83,6 +84,8 @@ class Event:
         answer: Json = {}
         if self.block_reason:
             answer |= {"decision": "block", "reason": self.block_reason}
+        if self.stop_reason:
+            answer |= {"continue": False, "stopReason": self.stop_reason}
         if self.for_model:
             context = SEPARATOR.join(self.for_model)
             answer["hookSpecificOutput"] = {"hookEventName": self.name, "additionalContext": context}

@@ -8,7 +8,7 @@ from typing import Any
 
 from cachefixctl.claude_code.document import Document, Json
 from cachefixctl.claude_code.settings import Chain, settings_path
-from cachefixctl.hooks import NAMES, catalog, options
+from cachefixctl.hooks import ALL_NAMES, NAMES, catalog, options
 from cachefixctl.install.editor import Editor
 from cachefixctl.install.receipt import Entry
 from cachefixd.base.errors import UserError
@@ -32,7 +32,7 @@ _LASTRO_SCRIPT = re.compile(rf"""/hooks/({"|".join(_LASTRO)})\.js["']?\s*$""", r
 
 def installed(document: Document) -> tuple[str, ...]:
     found = {name for command in commands(document) for name in _our_hooks(command)}
-    return tuple(name for name in NAMES if name in found)
+    return tuple(name for name in ALL_NAMES if name in found)
 
 
 def lastro_conflicts(document: Document, names: Collection[str]) -> list[str]:

@@ -86,7 +86,7 @@ def _edited(choices: Choices, plan: Plan | None) -> Editor:
     if choices.status_line:
         hooks.add_status_line(editor)
     # Hooks that are there already get this installation's paths.
-    hooks.set_hooks(editor, NAMES if choices.hooks else hooks.installed(editor.document))
+    hooks.set_hooks(editor, {*hooks.installed(editor.document), *(NAMES if choices.hooks else ())})
     return editor
 
 

@@ -124,27 +124,27 @@ class Charges:
             self._db.execute("DELETE FROM charges WHERE id = ?", twin[:1])
         self.reserve(charge._replace(message=twin[1] if twin else None))
 
-    def add_from_transcript(self, charge: Charge) -> None:
+    def add_from_transcript(self, charge: Charge, *, payer_is_known: bool) -> None:
         """Count a call that a transcript shows, unless a daemon or another transcript has counted it.
 
         A transcript has a row for each block of a reply, and the later rows may report more output.
         """
-        fields = charge._asdict() | {"longest": LONGEST_CALL_SECONDS}
-        known = self._db.execute(
-            "UPDATE charges SET dollars = max(dollars, :dollars * (started IS NULL))"
-            " WHERE message = :message",
-            fields,
-        ).rowcount
-        known = (
-            known
-            or self._db.execute(
-                "UPDATE charges SET message = :message WHERE id = (SELECT id FROM charges INDEXED BY by_time"
-                " WHERE at BETWEEN :at - :longest AND :at + 1 AND tokens = :tokens AND message IS NULL"
-                " AND started NOT NULL AND NOT ping ORDER BY at DESC LIMIT 1)",
+        fields = charge._asdict() | {"longest": LONGEST_CALL_SECONDS, "sure": payer_is_known}
+        if self._db.execute("SELECT 1 FROM charges WHERE message = :message", fields).fetchone():
+            self._db.execute(
+                "UPDATE charges SET dollars = max(dollars, :dollars),"
+                " account = CASE WHEN :sure AND session = :session THEN :account ELSE account END"
+                " WHERE message = :message AND started IS NULL",
                 fields,
-            ).rowcount
+            )
+            return
+        seen_by_daemon = self._db.execute(
+            "UPDATE charges SET message = :message WHERE id = (SELECT id FROM charges"
+            " WHERE at BETWEEN :at - :longest AND :at + 1 AND tokens = :tokens AND message IS NULL"
+            " AND started NOT NULL AND NOT ping ORDER BY at DESC LIMIT 1)",
+            fields,
         )
-        if not known:
+        if not seen_by_daemon.rowcount:
             self.reserve(charge)
 
     def calls_counted_since(self, since: float) -> set[float]:

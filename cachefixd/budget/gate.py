@@ -10,12 +10,13 @@ from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import trio
 
 from cachefixd.accounting.calls import MAX_ID_BYTES, CallRecord
 from cachefixd.accounting.context import Context
+from cachefixd.accounting.notices import Notice, Notifier
 from cachefixd.api.call import Call
 from cachefixd.api.ttl import TTL_SECONDS
 from cachefixd.base.lru import LruCache
@@ -34,9 +35,14 @@ from cachefixd.storage.store import Store
 WAIT_SECONDS = 120
 POLL_SECONDS = 0.1
 REMEMBERED_CALLERS = 256
+WARNING_SHARE = 0.8
 
 T = TypeVar("T")
 _log = logging.getLogger("cachefixd")
+
+
+class GateContext(Context, Protocol):
+    notifier: Notifier
 
 
 class OverBudget(Exception):
@@ -59,7 +65,7 @@ class _Settlement(NamedTuple):
 
 
 class Gate:
-    def __init__(self, context: Context, accounts: Accounts) -> None:
+    def __init__(self, context: GateContext, accounts: Accounts) -> None:
         self.job: str | None = None  # set in a daemon that serves one `cachefixctl run`
         self.is_on = False
         self.refused = Counter[str]()  # requests, by the name of the budget
@@ -108,6 +114,7 @@ class Gate:
                 return outcome
             if outcome.reached or trio.current_time() >= deadline:
                 self.refused[outcome.name] += 1
+                _log.info("[budget] refused a request. %s is reached.", outcome.title)
                 raise OverBudget(limits.refusal(outcome))
             await trio.sleep(POLL_SECONDS)
 
@@ -163,7 +170,7 @@ class Gate:
                 unit = "usd" if billed else "percent"
                 states += [s for s in limits.account_states(charges, self._settings, now) if s.unit == unit]
             if full := [state for state in states if state.may_be_reached]:
-                snapshot.update(self._context.state_dir, states, spender.session)
+                self._publish(states, spender)
                 return max(full, key=lambda state: state.reached)
             name = caller.identity or applicant.account
             cached = now - (self._last_seen.get(name) or 0) < TTL_SECONDS["5m"]
@@ -176,10 +183,7 @@ class Gate:
             return self._transact(reserve)
         except OSError as error:
             self.refused["fault"] += 1
-            raise OverBudget(
-                f"A budget is set, so nothing is sent while it cannot be kept. {error}"
-                " To go on without a budget, run `cachefixctl config unset budget`."
-            ) from error
+            raise OverBudget(limits.refusal_for_fault(str(error))) from error
 
     def _applies(self, subscriber: bool) -> bool:
         settings = self._settings
@@ -250,7 +254,20 @@ class Gate:
         return Spender(held.account, billed, held.session, held.job)
 
     def _publish(self, states: list[BudgetState], spender: Spender) -> None:
+        """Tell the status line, and the user's alerts."""
         snapshot.update(self._context.state_dir, states, spender.session)
+        for state in states:
+            used = state.used - state.in_flight
+            if used >= state.limit * WARNING_SHARE:
+                nearly = f"{state.title} is nearly used: {state.amount(used)} of {state.amount(state.limit)}."
+                notice = Notice(
+                    kind="budget",
+                    key=f"{state.name} {state.owner} {state.period} {state.limit} {state.reached}",
+                    message=limits.refusal(state) if state.reached else nearly,
+                    account=state.owner_label if state.is_of_account else "",
+                    session_id=spender.session,
+                )
+                self._context.notifier.send(notice)
 
 
 def _held(spender: Spender, dollars: float, now: float) -> Charge:

@@ -202,5 +202,12 @@ def refusal(state: BudgetState) -> str:
     return f"{why}. To go on, run `{grant_command(state)}`{wait}."
 
 
+def refusal_for_fault(fault: str) -> str:
+    return (
+        f"A budget is set, so nothing is sent while it cannot be kept. {fault}"
+        " To go on without a budget, run `cachefixctl config unset budget`."
+    )
+
+
 def time_of_reset(moment: float) -> str:
     return time.strftime("%b %d %H:%M", time.localtime(moment))

@@ -11,8 +11,9 @@ from cachefixctl.simulator import Failure, Quota, Reply, Simulator, in_turn, tex
 from cachefixctl.simulator.conversation import Refused
 from cachefixd.base import paths
 from cachefixd.budget.charges import FILE_NAME
+from cachefixd.budget.settings import BudgetSettings
 from tests.budget.support import KEY, budgets, follow_advice, set_budget, spent
-from tests.support.daemon import ctl
+from tests.support.daemon import ctl, wait_until
 from tests.support.rig import Rig
 
 OTHER_KEY = {"x-api-key": "sk-ant-api03-another"}
@@ -218,3 +219,14 @@ def test_a_bad_grant_says_what_to_do(words, advice):
     set_budget(daily_usd=1)
     done = ctl("budget", "grant", *words.split(), check=False)
     assert done.returncode == 1 and advice in done.stderr
+
+
+def test_alerts_come_once_when_a_budget_is_nearly_used_and_once_when_it_is_reached(rig):
+    notices = []
+    rig.extension("alerts").context.notifier.deliver = notices.append
+    send(rig)
+    rig.settle()
+    rig.engine.gate.configure(BudgetSettings(daily_usd=spent(rig.api.log) * 10.5))
+    assert [send(rig) for _ in range(12)] == [*[200] * 10, 402, 402]
+    wait_until(lambda: len(notices) >= 2)
+    assert sorted("nearly used" in notice.message for notice in notices) == [False, True]

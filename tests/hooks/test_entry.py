@@ -9,7 +9,7 @@ from string import Formatter
 
 import pytest
 
-from cachefixctl.hooks import NAMES, catalog, dispatch, messages
+from cachefixctl.hooks import ALL_NAMES, NAMES, catalog, dispatch, messages
 from cachefixd.base import paths
 from tests.hooks.support import Session, call, run
 from tests.support.daemon import CACHEFIXCTL, write_config
@@ -161,10 +161,10 @@ def test_the_common_paths_import_nothing_slow(session, event, context):
 def test_the_catalog_registers_what_the_dispatcher_runs():
     heard = {
         (hook, entry.event)
-        for entry in catalog.registrations()
+        for entry in catalog.registrations(ALL_NAMES)
         for hook, _ in dispatch.steps(entry.event, "Read")
     }
-    assert heard == {(name, event) for name in NAMES for event in catalog.HOOKS[name].events}
+    assert heard == {(name, event) for name in ALL_NAMES for event in catalog.HOOKS[name].events}
     assert catalog.registrations(["read-recovery"]) == [("PostToolUse", "Read", 5)]
     assert ("PostToolUse", "*", 5) in catalog.registrations(["read-recovery", "guard"])
 

@@ -1,0 +1,5 @@
+"""The budget hook: dollar limits for sessions that do not go through the daemon, counted from transcripts.
+
+`check` runs on every event and keeps to the hooks' import rule. It calls `count`, which loads the daemon's
+prices and store, at the ends of a turn and whenever a limit may be near.
+"""

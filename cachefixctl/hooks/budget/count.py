@@ -1,0 +1,157 @@
+"""Adding transcripts' calls to the store that the daemon uses, and reading the budgets from it."""
+
+import sys
+
+if sys.flags.no_site:  # the installed command starts Python without its libraries
+    import site
+
+    site.main()
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from cachefixctl.hooks import fastjson, files, transcript
+from cachefixctl.hooks.budget import payer, rows
+from cachefixctl.hooks.event import Event
+from cachefixctl.hooks.fastjson import Json, dig, string
+from cachefixctl.hooks.options import NO_LIMIT, Options
+from cachefixd.api.prices import Prices
+from cachefixd.api.wire_usage import WireUsage, fallback_model, parse_usage
+from cachefixd.base import folders, paths
+from cachefixd.base.errors import UserError
+from cachefixd.budget import costs, limits, records, snapshot
+from cachefixd.budget.charges import Charge, Charges, open_charges
+from cachefixd.budget.limits import Spender
+from cachefixd.budget.settings import BudgetSettings
+from cachefixd.journal.accounts import Accounts
+
+# The client ends a hook after five seconds. What is left unread by this time is read at the next event.
+READING_SECONDS = 1.5
+
+
+class Outcome(NamedTuple):
+    refusal: str = ""
+    complete: bool = False
+
+
+def count(event: Event, sizes: dict[str, int], offsets: Json, now: float, *, counted_before: bool) -> Outcome:
+    """Count the session's files from `offsets`, which are moved on."""
+    settings, state_dir = _settings(event.options), paths.state_dir()
+    spender = Spender(_account(state_dir), session=event.session)
+    counter = _Counter(spender, _prices(event.options))
+    try:
+        with open_charges(state_dir) as charges:
+            if records.is_catch_up_due(charges, now):
+                records.catch_up(charges, state_dir, counter.prices, now)
+            store_was_lost = counted_before and not charges.mark(f"session {event.session}")
+            start = {} if store_was_lost else offsets
+            reached = {
+                path: counter.read(charges, path, rows.start_in(path, size, start), event.session)
+                for path, size in sizes.items()
+            }
+            charges.set_mark(f"session {event.session}", now)
+            if settings.daily_usd is not None or settings.monthly_usd is not None:
+                _count_earlier_sessions(charges, counter, settings, now)
+            states = limits.states(charges, settings, spender, now)
+            snapshot.update(state_dir, states, event.session)
+    except UserError as error:
+        return Outcome(limits.refusal_for_fault(str(error)))
+    offsets |= reached
+    refusal = next((limits.refusal(state) for state in states if state.reached), "")
+    return Outcome(refusal, complete=not counter.is_out_of_time)
+
+
+class _Counter:
+    def __init__(self, spender: Spender, prices: Prices) -> None:
+        self.spender, self.prices = spender, prices
+        self._deadline = time.monotonic() + READING_SECONDS
+
+    @property
+    def is_out_of_time(self) -> bool:
+        return time.monotonic() > self._deadline
+
+    def read(self, charges: Charges, path: str, offset: int, session: str) -> int:
+        """Returns the offset that was reached."""
+        with suppress(OSError):  # the client deletes old transcripts
+            for end, row in rows.calls_from(path, offset):
+                offset = end
+                if row and (charge := self._charge(row, session)):
+                    charges.add_from_transcript(charge, payer_is_known=session == self.spender.session)
+                if self.is_out_of_time:
+                    break
+        return offset
+
+    def _charge(self, row: Json, session: str) -> Charge | None:
+        try:
+            wire = msgspec.convert(dig(row, "message", "usage"), WireUsage)
+        except msgspec.ValidationError:
+            return None
+        usage = parse_usage(wire)
+        model = fallback_model(wire) or string(row, "message", "model")
+        billed = [(model, usage), *((other or model, extra) for other, extra in usage.extras)]
+        dollars, unpriced = costs.cost(billed, self.prices)
+        return Charge(
+            at=fastjson.epoch(string(row, "timestamp")),
+            dollars=dollars,
+            account=self.spender.account or "",
+            billed=True,
+            session=session,
+            unpriced=unpriced,
+            tokens=usage.context,
+            message=ascii(rows.call_id(row)),
+        )
+
+
+def _count_earlier_sessions(
+    charges: Charges, counter: _Counter, settings: BudgetSettings, now: float
+) -> None:
+    """Once for each version of the settings, since sessions count themselves only while a budget is set.
+
+    A transcript does not name its payer. One that caches for an hour is taken to be a subscription's, and any
+    other to be this account's.
+    """
+    mark, version = f"folder {folders.claude_dir()!a}", Path(folders.config_file()).stat().st_mtime
+    if charges.mark(mark) == version:
+        return
+    since = (limits.day_of if settings.monthly_usd is None else limits.month_of)(now)[0]
+    for main in _transcripts_since(since):
+        if main.stem == counter.spender.session or transcript.latest_ttl(str(main)) == "1h":
+            continue
+        for path, size in rows.session_files(str(main)).items():
+            name = f"transcript {path!a}"
+            if (offset := int(charges.mark(name))) < size:
+                charges.set_mark(name, counter.read(charges, path, offset, main.stem))
+            if counter.is_out_of_time:
+                return
+    charges.set_mark(mark, version)
+
+
+def _transcripts_since(since: float) -> Iterator[Path]:
+    for path in paths.claude_dir().glob("projects/*/*.jsonl"):
+        if files.is_plain_name(path.stem) and path.is_file() and path.stat().st_mtime >= since:
+            yield path
+
+
+def _settings(options: Options) -> BudgetSettings:
+    found = {name: getattr(options, name) for name in ("daily_usd", "monthly_usd", "session_usd")}
+    return BudgetSettings(**{name: limit for name, limit in found.items() if limit != NO_LIMIT})
+
+
+def _account(state_dir: Path) -> str:
+    """An API key has the id that the daemon gives it. Any other payer is known by its Claude folder."""
+    key = payer.credential()
+    name = key if key.startswith("sk-ant-api") else f"folder {folders.claude_dir()}"
+    return Accounts(state_dir).identify([(b"x-api-key", name.encode(errors="replace"))], {})
+
+
+def _prices(options: Options) -> Prices:
+    if not options.prices:
+        return Prices()
+    from cachefixd.settings.load import load
+
+    return Prices(load({}).prices)

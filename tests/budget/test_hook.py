@@ -1,0 +1,152 @@
+"""The budget hook, as it is installed, on made-up transcripts."""
+
+import json
+import subprocess
+import time
+import uuid
+
+import pytest
+
+from cachefixctl.hooks import NAMES, budget_line, catalog
+from cachefixd.base import paths
+from cachefixd.budget.charges import FILE_NAME
+from tests.budget.support import KEY, budgets, follow_advice, set_budget, spent
+from tests.hooks.support import Session, call, line
+from tests.support.daemon import ctl
+from tests.support.rig import Rig
+
+PRICE = (5 * 3 + 1000 * 3.75 + 98_995 * 0.3 + 700 * 15) / 1e6  # of `row()`
+
+
+def row(context=100_000, **options):
+    made = call(context, **options)
+    made["message"]["id"] = f"msg_{uuid.uuid4().hex}"
+    return made
+
+
+@pytest.fixture
+def new_session(home):
+    def start(hooks=("budget",), **env):
+        session = Session(home, hooks=hooks, **{"ANTHROPIC_API_KEY": "" if env else KEY["x-api-key"]} | env)
+        session.transcript = paths.claude_dir() / "projects" / "p" / f"{session.id}.jsonl"
+        session.transcript.parent.mkdir(parents=True, exist_ok=True)
+        return session
+
+    return start
+
+
+def step(session):
+    answer = session.send("PostToolBatch")
+    assert not answer.stderr
+    return answer.json
+
+
+def used():
+    return [each["used"] for each in budgets()]
+
+
+def test_it_stops_the_turn_and_the_next_prompt_until_more_is_granted(new_session):
+    set_budget(daily_usd=PRICE * 2.5)
+    session = new_session()
+    assert [bool(step(session.add(row()))) for _ in range(3)] == [False, False, True]
+    assert step(session)["continue"] is False and session.stop().silent
+    assert budget_line.tightest(session.id, time.time())["used"] == pytest.approx(3 * PRICE)
+    follow_advice(new_session().prompt().json["reason"])
+    assert session.prompt().silent
+    assert budget_line.tightest(session.id, time.time())["limit"] == pytest.approx(3 * PRICE + 5)
+    ctl("config", "unset", "budget")
+    assert budget_line.tightest(session.id, time.time()) is None
+
+
+def test_blocks_forks_and_subagents_count_once_and_other_days_and_subscriptions_do_not(new_session):
+    first, partial = row(), row()
+    partial["message"] |= {
+        "id": first["message"]["id"],
+        "usage": first["message"]["usage"] | {"output_tokens": 1},
+    }
+    earlier = new_session().add(row(ago=2 * 86_400), partial, first, b'{"usage" broken\n')
+    subagent = earlier.transcript.with_suffix("") / "subagents" / "agent-1.jsonl"
+    subagent.parent.mkdir(parents=True)
+    subagent.write_bytes(line(row(isSidechain=True)))
+    new_session().add(row(tier="1h"))
+    set_budget(daily_usd=9)
+    fork = new_session().add(first, row())
+    for session in (fork, earlier):
+        assert session.stop().silent
+        assert used() == [pytest.approx(3 * PRICE)]
+    (paths.state_dir() / FILE_NAME).unlink()
+    fork.stop()
+    assert used() == [pytest.approx(3 * PRICE)]
+
+
+@pytest.mark.parametrize("set_first", [True, False])
+def test_a_call_that_the_daemon_saw_counts_once_under_the_same_account(new_session, set_first):
+    set_budget(daily_usd=9)
+    with Rig(budget={"daily_usd": 9} if set_first else {}) as rig:
+        rig.chat(extra_headers=KEY).ask("Hello")
+        rig.settle()
+    seen = call(0) | {"message": rig.last.response}
+    new_session().add(seen, row()).stop()
+    assert used() == [pytest.approx(spent(rig.api.log) + PRICE)]
+
+
+def test_two_keys_in_one_folder_have_their_own(new_session):
+    set_budget(daily_usd=PRICE / 2)
+    assert step(new_session().add(row()))
+    assert new_session(ANTHROPIC_API_KEY="sk-ant-api03-another").prompt().silent
+
+
+@pytest.mark.parametrize(
+    ("env", "plan", "tier", "stopped"),
+    [
+        ({"CLAUDE_CODE_OAUTH_TOKEN": "sk-ant-oat01-made-up"}, None, "5m", False),
+        ({"LANG": "C"}, "claude_max", "5m", False),
+        ({"LANG": "C"}, None, "1h", False),
+        ({"LANG": "C"}, None, "5m", True),
+        ({"ANTHROPIC_API_KEY": "sk-ant-api03-declined"}, "claude_max", "1h", False),
+        ({"ANTHROPIC_API_KEY": "sk-ant-api03-approved"}, "claude_max", "5m", True),
+        ({"CLAUDE_CODE_USE_BEDROCK": "1"}, "claude_max", "1h", True),
+    ],
+)
+def test_dollar_limits_stop_only_billed_sessions(new_session, home, env, plan, tier, stopped):
+    set_budget(session_usd=0.01)
+    (home / ".claude.json").write_text(json.dumps({"oauthAccount": {"organizationType": plan}}, indent=2))
+    assert bool(step(new_session(**env).add(row(tier=tier)))) == stopped
+
+
+def test_a_session_that_moves_from_a_plan_to_a_key_starts_at_nothing(new_session):
+    set_budget(session_usd=9)
+    session = new_session(CLAUDE_CODE_OAUTH_TOKEN="sk-ant-oat01-made-up").add(row(tier="1h"))
+    session.stop()
+    session.env = {"ANTHROPIC_API_KEY": KEY["x-api-key"]}
+    session.add(row()).stop()
+    assert used() == [pytest.approx(PRICE)]
+
+
+def test_a_store_that_cannot_be_written_stops_the_session(new_session):
+    set_budget(daily_usd=9)
+    (paths.state_dir() / FILE_NAME).mkdir(parents=True)
+    assert FILE_NAME in step(new_session().add(row()))["stopReason"]
+
+
+def test_other_hooks_enforce_nothing(new_session):
+    set_budget(daily_usd=0)
+    assert new_session(hooks=NAMES).add(row()).prompt().silent
+
+
+@pytest.mark.parametrize("limits", [{}, {"daily_usd": 50}], ids=["no budget", "far from the limit"])
+def test_no_library_is_loaded_within_a_turn(new_session, limits):
+    set_budget(**limits)
+    session = new_session().add(row())
+    session.prompt()
+    python, *rest = catalog.hook_argv(session.add(row()).hooks)
+    done = subprocess.run(
+        [python, "-X", "importtime", *rest],
+        input=session.event("PostToolBatch"),
+        env=session.environment(),
+        capture_output=True,
+        text=True,
+    )
+    imported = {each.rpartition("|")[2].strip() for each in done.stderr.splitlines()}
+    assert ("cachefixctl.hooks.budget.check" in imported) == bool(limits)
+    assert not imported & {"re", "json", "typing", "site", "pathlib", "sqlite3"}

@@ -4,18 +4,18 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 
+import h11
 import trio
 
 from cachefixd.proxy.admission import admit
 from cachefixd.proxy.body_memory import BodyMemory
-from cachefixd.proxy.incoming import UNREAD_HEAD, Incoming, RequestHead
-from cachefixd.proxy.messages import Handler, Request, UpstreamError
+from cachefixd.proxy.incoming import Incoming
+from cachefixd.proxy.messages import Handler, Request, UpstreamError, by_name
 from cachefixd.proxy.outgoing import ClientGone, Outgoing, log_fault
 from cachefixd.proxy.reports import Counters
 from cachefixd.proxy.responses import Refusal, error_response
 from cachefixd.proxy.settings import ProxySettings
 from cachefixd.proxy.stream import SocketStream
-from cachefixd.proxy.wire import InvalidHttp
 
 log = logging.getLogger(__name__)
 
@@ -60,34 +60,31 @@ class Connection:
         """Serve one request, and say whether the connection can carry another."""
         await self._incoming.wait_for_request()
         self.request_done = trio.Event()
-        head = UNREAD_HEAD
+        method = b""
         try:
-            head, settings = await self._incoming.head(), self._settings()
+            head = await self._incoming.head()
+            method, headers, settings = head.method, head.headers.raw_items(), self._settings()
             self.stream.send_timeout = settings.timeout_seconds
-            admit(head.target, head.fields, self.stream.socket, settings)
+            fields = by_name(headers)
+            admit(head.target, fields, self.stream.socket, settings)
             with self._memory.reservation() as reservation:
-                body = await self._incoming.body(head, reservation)
-                request = Request(head.method, head.target, head.headers, body, self.stream.endpoints)
-                return await self._answer(head, request)
-        except InvalidHttp as error:
-            await self._refuse(head, Refusal(f"the request is not valid HTTP/1.1 ({error})", 501))
+                body = await self._incoming.body(fields, reservation)
+                return await self._answer(Request(method, head.target, headers, body, self.stream.endpoints))
         except Refusal as refusal:
-            await self._refuse(head, refusal)
+            self._counters.refused += 1
+            log.warning("refused a request: %s", refusal)
+            reply = Outgoing(self.stream, self._incoming.http, method, is_last=lambda: True)
+            await reply.relay(error_response(refusal.status, str(refusal)))
         finally:
             self.request_done.set()
             self.request_done = None
         await self._incoming.discard()
         return False
 
-    async def _refuse(self, head: RequestHead, refusal: Refusal) -> None:
-        self._counters.refused += 1
-        log.warning("refused a request: %s", refusal)
-        reply = Outgoing(self.stream, head, is_last=lambda: True)
-        await reply.relay(error_response(refusal.status, str(refusal)))
-
-    async def _answer(self, head: RequestHead, request: Request) -> bool:
+    async def _answer(self, request: Request) -> bool:
         self._counters.requests += 1
-        reply = Outgoing(self.stream, head, is_last=lambda: self._closing)
+        http = self._incoming.http
+        reply = Outgoing(self.stream, http, request.method, is_last=lambda: self._closing)
         try:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._cancel_on_hang_up, reply, nursery.cancel_scope)
@@ -96,9 +93,9 @@ class Connection:
         finally:
             self._counters.hang_ups += reply.abandoned
             # An HTTP/1.0 body ends where the connection does, so only a reset shows that it was cut.
-            if not reply.complete and head.is_http_1_0:
+            if not reply.complete and http.their_http_version == b"1.0":
                 self.stream.reset_on_close()
-        return reply.complete and reply.keeps_alive
+        return http.our_state is h11.DONE
 
     async def _cancel_on_hang_up(self, reply: Outgoing, handling: trio.CancelScope) -> None:
         with reply.unfinished:

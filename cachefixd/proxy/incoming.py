@@ -3,17 +3,16 @@
 import io
 import math
 import socket
-from typing import NamedTuple
 
+import h11
 import trio
 
 from cachefixd.proxy.body_memory import UNCOUNTED_BYTES, BodyMemory, Reservation
-from cachefixd.proxy.messages import Headers, by_name
-from cachefixd.proxy.responses import Refusal
+from cachefixd.proxy.responses import Refusal, without_quotation
 from cachefixd.proxy.stream import RECEIVE_BYTES, YIELD_BYTES, SocketStream
-from cachefixd.proxy.wire import MAX_HEAD_BYTES, ChunkedBodyParser, InvalidHttp, RequestParser
 
 MAX_BODY_BYTES = 100 * 1024 * 1024
+MAX_HEAD_BYTES = 128 * 1024
 # How long a client may be silent in the middle of a request, in normal times and while we drain.
 STALL_SECONDS = 60.0
 HURRIED_STALL_SECONDS = 5.0
@@ -23,22 +22,11 @@ RACE_SECONDS = 0.5
 DISCARD_SECONDS = 10.0
 
 
-class RequestHead(NamedTuple):
-    method: bytes
-    target: bytes
-    headers: Headers
-    fields: dict[bytes, bytes]  # the headers by name
-    is_http_1_0: bool
-    keep_alive: bool
-
-
-UNREAD_HEAD = RequestHead(b"", b"", [], {}, is_http_1_0=False, keep_alive=False)
-
-
 class Incoming:
-    """Raises `Refusal` or `InvalidHttp`, and `OSError` when the client has gone or is silent for too long."""
+    """Raises `OSError` when the client has gone, or has been silent for too long."""
 
     def __init__(self, stream: SocketStream, memory: BodyMemory) -> None:
+        self.http = h11.Connection(h11.SERVER)
         self.idle = True
         self._stream = stream
         self._memory = memory
@@ -63,25 +51,22 @@ class Incoming:
         # Closing a kept-alive connection can race with its next request, so that is left to the client.
         self._idle_seconds = math.inf
 
-    async def head(self) -> RequestHead:
-        parser = RequestParser()
-        while not parser.message.has_head:
-            self._unread = parser.feed_head(self._unread or await self._receive())
-        headers, is_http_1_0 = parser.message.headers, parser.version != "1.1"
-        fields = by_name(headers)
-        if not is_http_1_0 and b"host" not in fields:
-            raise InvalidHttp("it has no Host header")
-        keep_alive = parser.keep_alive and not is_http_1_0
-        return RequestHead(parser.method, parser.message.target, headers, fields, is_http_1_0, keep_alive)
+    async def head(self) -> h11.Request:
+        # A new parser for each request, because the last one did not see its request's body.
+        self.http = h11.Connection(h11.SERVER, max_incomplete_event_size=MAX_HEAD_BYTES)
+        self.http.receive_data(self._unread)
+        event = await self._next_event()
+        assert isinstance(event, h11.Request)
+        return event
 
-    async def body(self, head: RequestHead, reservation: Reservation) -> bytes:
-        chunked = head.fields.get(b"transfer-encoding")
-        if chunked is not None and chunked.strip().lower() != b"chunked":
-            raise InvalidHttp("the only transfer encoding that is supported is chunked")
-        length = 0 if chunked else int(head.fields.get(b"content-length", 0))
+    async def body(self, fields: dict[bytes, bytes], reservation: Reservation) -> bytes:
+        """`fields` are the request's headers by name."""
+        chunked = b"transfer-encoding" in fields
+        length = 0 if chunked else int(fields.get(b"content-length", 0))
         _check_size(length)
-        if head.fields.get(b"expect", b"").lower() == b"100-continue" and not head.is_http_1_0:
-            await self._stream.send_all(b"HTTP/1.1 100 Continue\r\n\r\n")
+        if self.http.they_are_waiting_for_100_continue:
+            proceed = h11.InformationalResponse(status_code=100, reason=b"Continue", headers=[])
+            await self._stream.send_all(self.http.send(proceed))
         with reservation.upload:
             return await (
                 self._chunked_body(reservation) if chunked else self._sized_body(length, reservation)
@@ -106,8 +91,12 @@ class Incoming:
                 await self._receive(YIELD_BYTES)
 
     async def _sized_body(self, length: int, reservation: Reservation) -> bytes:
-        """Read from the socket into its final place. The parser would copy it twice more."""
-        start = self._unread
+        """Read from the socket into its final place.
+
+        h11 would copy it three more times, which in the latency benchmark adds a fifth to the CPU time of a
+        1.5 MB request, and 20 MB to the peak memory for one of 30 MB.
+        """
+        start = self.http.trailing_data[0]
         self._unread = start[length:]
         if len(start) >= length:
             return start[:length]
@@ -127,17 +116,24 @@ class Incoming:
         return body.getvalue()
 
     async def _chunked_body(self, reservation: Reservation) -> bytes:
-        body, parser = io.BytesIO(), ChunkedBodyParser()
-        while not parser.message.complete:
-            self._unread = parser.feed_body(self._unread or await self._receive())
-            body.writelines(parser.message.chunks)
-            parser.message.chunks.clear()
+        body = io.BytesIO()
+        while isinstance(event := await self._next_event(), h11.Data):
+            body.write(event.data)
             _check_size(body.tell())
             if body.tell() > UNCOUNTED_BYTES and not reservation.size:
                 await self._memory.reserve(reservation, MAX_BODY_BYTES)  # its length is not known yet
             reservation.note_progress(body.tell())
         self._memory.shrink(reservation, body.tell())
+        self._unread = self.http.trailing_data[0]
         return body.getvalue()
+
+    async def _next_event(self) -> object:
+        try:
+            while (event := self.http.next_event()) is h11.NEED_DATA:
+                self.http.receive_data(await self._receive())
+        except h11.RemoteProtocolError as error:
+            raise Refusal(f"the request is not valid HTTP/1.1 ({without_quotation(error)})", 501) from None
+        return event
 
     async def _receive(self, max_bytes: int = RECEIVE_BYTES) -> bytes:
         await self._wait_for_input()

@@ -1,20 +1,22 @@
 """One connection to the upstream: opening it, directly or through a proxy, and an exchange on it."""
 
+import functools
 import os
 import socket
 import ssl
 import time
 from collections.abc import Iterator
 
+import h11
 import trio
 
 from cachefixd.base.pieces import Pieces
-from cachefixd.proxy.messages import UpstreamError, header
+from cachefixd.proxy.messages import Headers, UpstreamError
 from cachefixd.proxy.read_timeouts import ReadTimeouts
+from cachefixd.proxy.responses import without_quotation
 from cachefixd.proxy.route import Route
 from cachefixd.proxy.stream import SocketStream
 from cachefixd.proxy.tls import Tls, Transport
-from cachefixd.proxy.wire import InvalidHttp, ResponseParser, encode_head
 
 CONNECT_SECONDS = 30
 # Under the minute after which many gateways close an idle connection, so that we do not race them.
@@ -24,8 +26,9 @@ PROBE_AFTER_SECONDS = 30
 TCP_KEEPIDLE: int = getattr(socket, "TCP_KEEPIDLE", None) or getattr(socket, "TCP_KEEPALIVE")  # noqa: B009
 # Up to this size, copying a body behind its head costs less than a second write.
 JOINED_BYTES = 256 * 1024
+MAX_HEAD_BYTES = 128 * 1024
 
-FAILURES = (OSError, InvalidHttp, trio.ClosedResourceError)
+FAILURES = (OSError, h11.RemoteProtocolError, trio.ClosedResourceError)
 
 
 class UpstreamConnection:
@@ -36,6 +39,7 @@ class UpstreamConnection:
         self.request_sent = False  # whole, so the upstream may have acted on it
         self._stream, self._seconds, self._timeouts = stream, seconds, timeouts
         self._transport: Transport = stream
+        self._http = _new_parser()
         self._idle_since = 0.0
 
     async def start_tls(self, context: ssl.SSLContext | None, hostname: str) -> None:
@@ -43,7 +47,7 @@ class UpstreamConnection:
         self._transport = tls = Tls(self._transport, context, hostname)
         await tls.handshake()
 
-    async def ask(self, method: bytes, head: bytes, body: bytes | Pieces) -> ResponseParser:
+    async def ask(self, method: bytes, head: bytes, body: bytes | Pieces) -> h11.Response:
         """Send a request, and read the head of its final response."""
         self.request_sent = False
         try:
@@ -56,29 +60,38 @@ class UpstreamConnection:
             raise
         except OSError:
             pass  # the upstream may have answered, as with a 413, before it closed
-        response, data = await self._read_head(b"")
-        while response.status < 200:
-            response, data = await self._read_head(data)
-        if method in (b"HEAD", b"CONNECT"):
-            response.message.complete, response.message.has_surplus = True, bool(data)
-        elif data:
-            response.feed(data)
-        return response
+        for event in _stand_in(method):
+            self._http.send(event)
+        while True:
+            response = self._http.next_event()
+            if isinstance(response, h11.Response):
+                return response
+            if response is h11.NEED_DATA:
+                if not (data := await self._receive()):
+                    raise ConnectionError("it was closed before the response")
+                self._http.receive_data(data)
 
-    async def read_more(self, response: ResponseParser) -> None:
-        """Add what arrives next to the response's chunks, or complete it."""
-        message = response.message
-        if data := await self._receive():
-            response.feed(data)
-        elif header(message.headers, b"transfer-encoding") or header(message.headers, b"content-length"):
-            raise InvalidHttp("it closed the connection before the response was complete")
-        else:
-            message.complete = True
+    async def read_chunk(self) -> bytes | None:
+        """The next piece of the response's body, or None at its end."""
+        while (event := self._http.next_event()) is h11.NEED_DATA:
+            self._http.receive_data(await self._receive())
+        return bytes(event.data) if isinstance(event, h11.Data) else None
 
-    def finish(self, response: ResponseParser) -> bool:
+    def finish(self) -> bool:
         """End an exchange that was answered, and say whether the connection can carry another."""
-        message, self._idle_since = response.message, time.time()
-        return self.request_sent and message.complete and response.keep_alive and not message.has_surplus
+        if not self.request_sent or self._http.their_state is not h11.DONE or any(self._http.trailing_data):
+            return False
+        self._http.start_next_cycle()
+        self._idle_since = time.time()
+        return True
+
+    async def open_tunnel(self, target: bytes, headers: Headers) -> None:
+        head = encode_head(b"CONNECT", target, [(b"Host", target), *headers])
+        answer = await self.ask(b"CONNECT", head, b"")
+        if answer.status_code >= 300:
+            reason = answer.reason.decode("ascii", "ignore")
+            raise ConnectionError(f"the proxy answered {answer.status_code} {reason}")
+        self._http = _new_parser()
 
     @property
     def is_stale(self) -> bool:
@@ -88,21 +101,30 @@ class UpstreamConnection:
     def close(self) -> None:
         self._stream.close()
 
-    async def _read_head(self, data: bytes) -> tuple[ResponseParser, bytes]:
-        """`data` is what has arrived already. Also returns what follows the head."""
-        response = ResponseParser()
-        while not response.message.has_head:
-            if not (data := data or await self._receive()):
-                raise InvalidHttp("it closed the connection before it answered")
-            data = response.feed_head(data)
-        return response, data
-
     async def _receive(self) -> bytes:
         self._timeouts.begin_read(self._stream, self._seconds)
         try:
             return await self._transport.receive()
         finally:
             self._timeouts.end_read(self._stream)
+
+
+def encode_head(method: bytes, target: bytes, headers: Headers) -> bytes:
+    """h11 checked these as they came in. Having it check them again would delay every request."""
+    head = b"\r\n".join([b"%b %b HTTP/1.1" % (method, target), *map(b": ".join, headers), b"\r\n"])
+    if not head.count(b"\r") == head.count(b"\n") == len(headers) + 2:
+        raise ValueError("a header holds a line break")
+    return head
+
+
+def _new_parser() -> h11.Connection:
+    return h11.Connection(h11.CLIENT, max_incomplete_event_size=MAX_HEAD_BYTES)
+
+
+@functools.lru_cache(maxsize=16)
+def _stand_in(method: bytes) -> tuple[h11.Request, h11.EndOfMessage]:
+    """What h11 is told was sent. Only the method bears on how a response is framed."""
+    return h11.Request(method=method, target=b"/", headers=[(b"Host", b"upstream")]), h11.EndOfMessage()
 
 
 def _writes(head: bytes, body: bytes | Pieces) -> Iterator[bytes]:
@@ -142,12 +164,7 @@ async def _secure(connection: UpstreamConnection, route: Route) -> None:
     if address.scheme != "https":
         return
     if proxy:
-        target = address.host_and_port.encode()
-        head = encode_head(b"CONNECT %b HTTP/1.1" % target, [(b"Host", target), *proxy.headers])
-        answer = await connection.ask(b"CONNECT", head, b"")
-        if answer.status >= 300:
-            reason = answer.message.reason.decode("ascii", "ignore")
-            raise InvalidHttp(f"the proxy answered {answer.status} {reason}")
+        await connection.open_tunnel(address.host_and_port.encode(), proxy.headers)
     await connection.start_tls(route.tls, address.host)
 
 
@@ -158,8 +175,8 @@ def is_timeout(error: Exception) -> bool:
 def explain(error: Exception, route: Route, seconds: float) -> UpstreamError:
     if is_timeout(error):
         return UpstreamError(f"{route.name} was silent for {seconds:g} s", 504)
-    if isinstance(error, InvalidHttp):
-        return UpstreamError(f"no valid response from {route.name}: {error}")
+    if isinstance(error, h11.RemoteProtocolError):
+        return UpstreamError(f"no valid response from {route.name}: {without_quotation(error)}")
     return UpstreamError(f"lost the connection to {route.name}: {_cause(error)}")
 
 
@@ -174,6 +191,8 @@ def _cause(error: BaseException) -> str:
         return f"its certificate was not accepted ({detail}); a private CA goes in proxy.ca_file"
     if isinstance(error, ssl.SSLError):
         return f"TLS failed ({getattr(error, 'reason', None) or error})"
+    if isinstance(error, h11.RemoteProtocolError):
+        return without_quotation(error)
     if isinstance(error, socket.gaierror):
         return f"its name was not found ({error.strerror})"
     if isinstance(error, OSError) and error.errno:

@@ -4,12 +4,11 @@ import logging
 import traceback
 from collections.abc import Callable
 
+import h11
 import trio
 
-from cachefixd.proxy.incoming import RequestHead
 from cachefixd.proxy.messages import Response, end_to_end, header
 from cachefixd.proxy.stream import SocketStream
-from cachefixd.proxy.wire import LAST_CHUNK, encode_chunk, encode_head
 
 log = logging.getLogger(__name__)
 
@@ -21,37 +20,38 @@ class ClientGone(Exception):
 class Outgoing:
     """A `Reply`. `is_last` is asked, as the response begins, whether the connection should end with it."""
 
-    def __init__(self, stream: SocketStream, request: RequestHead, is_last: Callable[[], bool]) -> None:
+    def __init__(
+        self, stream: SocketStream, http: h11.Connection, method: bytes, is_last: Callable[[], bool]
+    ) -> None:
         self.started = False
         self.complete = False
         self.abandoned = False
-        self.keeps_alive = False
         self.unfinished = trio.CancelScope()
         """Cancelled as soon as the client has the whole response."""
         self._stream = stream
-        self._request = request
+        self._http = http
+        self._method = method
         self._is_last = is_last
 
     async def relay(self, response: Response, tap: Callable[[bytes], None] | None = None) -> None:
         headers = end_to_end(response.headers)
-        bodiless = self._request.method == b"HEAD" or response.status in (204, 304)
-        length = 0 if bodiless else int(header(headers, b"content-length") or -1)
-        if chunked := length < 0 and not self._request.is_http_1_0:
-            headers.append((b"Transfer-Encoding", b"chunked"))
-        self.keeps_alive = self._request.keep_alive and not self._is_last()
-        if not self.keeps_alive:
+        if self._is_last():
             headers.append((b"Connection", b"close"))
-        head = encode_head(b"HTTP/1.1 %d %b" % (response.status, response.reason), headers)
+        head = self._http.send(
+            h11.Response(status_code=response.status, reason=response.reason, headers=headers)
+        )
         self.started = True
         await self._send(head)
 
+        bodiless = self._method == b"HEAD" or response.status in (204, 304)
+        length = 0 if bodiless else int(header(headers, b"content-length") or -1)
         sent = 0
         # With a known length the client may leave at the last byte, before we have seen the upstream's end.
         if length == 0:
             self._finish()
         async for chunk in response.body:
             if chunk and not bodiless:
-                await self._send(encode_chunk(chunk) if chunked else chunk)
+                await self._send(self._http.send(h11.Data(chunk)))
                 sent += len(chunk)
                 if sent == length:
                     self._finish()
@@ -61,10 +61,7 @@ class Outgoing:
                 except Exception as error:
                     log_fault("reading a response's usage", error)
                     tap = None
-        if chunked:
-            await self._send(LAST_CHUNK)
-        elif length > 0 and sent != length:
-            raise ValueError("the body is not as long as its header says")
+        await self._send(self._http.send(h11.EndOfMessage()))
         self._finish()
 
     async def _send(self, data: bytes) -> None:

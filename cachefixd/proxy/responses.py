@@ -51,5 +51,10 @@ def envelope(kind: str, message: str) -> dict[str, object]:
     return {"type": "error", "error": {"type": kind, "message": message}}
 
 
+def without_quotation(error: Exception) -> str:
+    """What h11 found wrong, without the bytes that it quotes, which may be a credential or a prompt."""
+    return str(error).partition(":")[0].rstrip(".")
+
+
 async def _once(body: bytes) -> AsyncIterator[bytes]:
     yield body

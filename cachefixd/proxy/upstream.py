@@ -4,15 +4,16 @@ import secrets
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
 
+import h11
 import trio
 
 from cachefixd.api.hosts import is_anthropic
 from cachefixd.proxy.messages import Headers, Request, Response, UpstreamError, hop_by_hop
-from cachefixd.proxy.network import FAILURES, UpstreamConnection, connect, explain, is_timeout
+from cachefixd.proxy.network import FAILURES, UpstreamConnection, connect, encode_head, explain, is_timeout
 from cachefixd.proxy.read_timeouts import ReadTimeouts
 from cachefixd.proxy.route import plan_route
 from cachefixd.proxy.settings import ProxySettings
-from cachefixd.proxy.wire import ResponseParser, encode_head
+from cachefixd.proxy.tasks import beside
 
 IDLE_CONNECTIONS = 32
 
@@ -36,8 +37,7 @@ class _Pool:
         self._closed = False
 
     def head(self, request: Request, headers: Headers) -> bytes:
-        line = b"%b %b%b HTTP/1.1" % (request.method, self._prefix, request.target)
-        return encode_head(line, headers + self._proxy_headers)
+        return encode_head(request.method, self._prefix + request.target, headers + self._proxy_headers)
 
     def take(self) -> UpstreamConnection | None:
         while self._idle:
@@ -46,8 +46,8 @@ class _Pool:
             connection.close()
         return None
 
-    def give_back(self, connection: UpstreamConnection, response: ResponseParser) -> None:
-        if self._closed or not connection.finish(response):
+    def give_back(self, connection: UpstreamConnection) -> None:
+        if self._closed or not connection.finish():
             connection.close()
             return
         self._idle.append(connection)
@@ -81,15 +81,8 @@ class Upstream:
     async def running(self) -> AsyncIterator[None]:
         """Send inside this block, which enforces the read timeout and closes the connections at its end."""
         try:
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._read_timeouts.run)
+            async with beside(self._read_timeouts.run):
                 yield
-                nursery.cancel_scope.cancel()
-        except BaseExceptionGroup as group:
-            if len(group.exceptions) > 1:
-                raise
-            # The block's own exception, which its caller expects without the nursery's wrapper.
-            raise group.exceptions[0] from group.exceptions[0].__cause__
         finally:
             self._pool.close()
 
@@ -98,16 +91,16 @@ class Upstream:
         pool = self._pool
         connection, response = await self._ask(pool, request)
         # In a forwarding loop the 508 is our own, and `last_error` has just been set to its cause.
-        if response.status != 508:
+        if response.status_code != 508:
             self.last_error = None
-        body = self._read(pool, connection, response)
+        body = self._read(pool, connection)
         try:
-            yield Response(response.status, response.message.reason, response.message.headers, body)
+            yield Response(response.status_code, response.reason, response.headers.raw_items(), body)
         finally:
-            pool.give_back(connection, response)
+            pool.give_back(connection)
             await body.aclose()
 
-    async def _ask(self, pool: _Pool, request: Request) -> tuple[UpstreamConnection, ResponseParser]:
+    async def _ask(self, pool: _Pool, request: Request) -> tuple[UpstreamConnection, h11.Response]:
         head = pool.head(request, self._guard_against_loop(pool, request, _reframed(request, pool.host)))
         self._unanswered_sizes.append(len(request.body))
         try:
@@ -130,20 +123,12 @@ class Upstream:
         finally:
             self._unanswered_sizes.remove(len(request.body))
 
-    async def _read(
-        self, pool: _Pool, connection: UpstreamConnection, response: ResponseParser
-    ) -> AsyncGenerator[bytes]:
-        message = response.message
-        while True:
-            for chunk in message.chunks:
+    async def _read(self, pool: _Pool, connection: UpstreamConnection) -> AsyncGenerator[bytes]:
+        try:
+            while (chunk := await connection.read_chunk()) is not None:
                 yield chunk
-            if message.complete:
-                return
-            message.chunks.clear()
-            try:
-                await connection.read_more(response)
-            except FAILURES as error:
-                raise self._failed(explain(error, pool.route, pool.seconds)) from None
+        except FAILURES as error:
+            raise self._failed(explain(error, pool.route, pool.seconds)) from None
 
     def _guard_against_loop(self, pool: _Pool, request: Request, headers: Headers) -> Headers:
         """Detect an upstream that leads back to this daemon, by a header with a random token.

@@ -50,9 +50,10 @@ def tables(stats: Stats) -> list[str]:
         for extension in stats.extensions
         if extension.state != "off" and extension.kind in ("repair", "rewrite")
     }
-    found = []
-    for kind, effects in _by_billing(stats):
-        found += ["", *_savings_table("Saved, estimated", running | effects.savings, kind)]
+    found, kinds = [], _by_billing(stats)
+    for kind, effects in kinds:
+        idle = running if kind == kinds[-1][0] else {}  # listed once is enough
+        found += ["", *_savings_table("Saved, estimated", idle | effects.savings, kind)]
         if forgone := _ranked(effects.forgone):
             found += ["", *_savings_table("Would have saved, while paused", forgone, kind)]
     return found
@@ -74,7 +75,7 @@ def period_lines(by_billing: EffectsByBilling, since: float, *, shortened: bool)
         if forgone := _ranked(effects.forgone):
             found += ["", *_savings_table("Would have saved, while paused", forgone, kind)]
         found += ["", *(_misses_table(effects.misses, kind) if effects.misses else ["No cache miss."])]
-    legend = "Writes and reads are tokens that were not paid for. A repair turns writes into cheaper reads."
+    legend = "Writes and reads are tokens that were not paid for. Negative ones are paid for in place of dearer ones."
     return [*found, "", *paragraph(f"{legend} `cachefixctl why` explains each miss.")]
 
 

@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from cachefixd.accounting.reports import Saving
 from cachefixd.api.prices import MILLION, Rates
 from cachefixd.api.usage import Usage
@@ -94,6 +96,19 @@ def price(savings: Savings, plan: Plan, rates: Rates) -> None:
     write = rates.write_rate(plan.state.request.ttl)
     for saving in savings.values():
         saving.dollars = (saving.tokens_written * write + saving.tokens_read * rates.cache_read) / MILLION
+
+
+def of_caching(plan: Plan, usage: Usage, rates: Rates | None) -> dict[str, Saving]:
+    """What our markers saved a client that sets none, and so would have paid for all as plain input."""
+    prompt = plan.incoming.prompt
+    marked = prompt.tools.markers or prompt.system.markers or prompt.chain[-1].marked
+    if marked or prompt.fields.get("cache_control") or not plan.marked_by:
+        return {}
+    saving = Saving(-usage.cache_write, -usage.cache_read)
+    if rates:
+        plain = replace(usage, input=usage.context, cache_read=0, cache_write=0, cache_write_1h=0)
+        saving.dollars = rates.cost(plain) - rates.cost(usage)
+    return {plan.marked_by[0]: saving}
 
 
 def _first_missed_slot(prompt: Prompt, changed: int) -> int:

@@ -5,6 +5,7 @@ The journal has the edits that are replayed. This adds those that are made afres
 
 import msgspec
 
+from cachefixd.edits.marker_changes import MarkerActivity, MarkerChange
 from cachefixd.edits.plan import Plan
 
 
@@ -16,13 +17,18 @@ class SentRequest(msgspec.Struct, frozen=True, array_like=True):
     client_bytes: int
     sent_bytes: int
     betas: list[str]
+    markers: list[tuple[str, MarkerChange]] = []  # each with its extension, as are the parameters
+    parameters: list[tuple[str, str]] = []
 
     @classmethod
     def of(cls, plan: Plan) -> "SentRequest":
+        rules = [each for each in plan.activities if isinstance(each, MarkerActivity)]
         return cls(
             plan.state.request.id,
             plan.incoming.time,
             len(plan.incoming.body),
             len(plan.body),
             plan.betas if plan.edited else [],
+            [(rule.extension, change) for rule in rules for change in rule.changes],
+            [(rule.extension, name) for rule in rules for name in rule.parameters],
         )

@@ -19,7 +19,7 @@ from cachefixd.accounting.reports import (
     WhyReport,
     at_list_prices,
 )
-from cachefixd.accounting.savings import Savings, cuts, estimate, price, token_rate
+from cachefixd.accounting.savings import Savings, cuts, estimate, of_caching, price, token_rate
 from cachefixd.accounting.tap import ResponseUsage
 from cachefixd.accounting.uncached import UncachedPrograms
 from cachefixd.api.account import Billing
@@ -75,6 +75,7 @@ class CacheTracker:
         if rates:
             price(savings, plan, rates)
             price(forgone, plan, rates)
+        savings.update(of_caching(plan, usage, rates))
         billing, miss = CallRecord.of(call).payer.billing, None
         if diagnosis:
             dollars = rates.miss_penalty(missed, usage) if rates else None

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from cachefixd.edits import reasons
 from cachefixd.edits.draft import Activity, Draft, PrefixChange
+from cachefixd.edits.marker_changes import MarkerActivity, marker_changes
 from cachefixd.edits.marker_editor import MarkerEditor, Placed, automatic, client_markers
 from cachefixd.edits.plan import Incoming, Plan
 from cachefixd.edits.render import Rendered, render
@@ -209,9 +210,11 @@ def _mark(
     placed, activities = client_markers(draft), []
     for rule in active.marker_rules:
         with rule.guarded():
-            markers = MarkerEditor(draft, placed, parent, entry, Activity(rule.name))
+            markers = MarkerEditor(draft, placed, parent, entry, activity := MarkerActivity(rule.name))
             rule.place(markers)
-            placed = markers.close()
+            before, placed = placed, markers.close()
+            if activity.edited:
+                activity.changes, activity.parameters = marker_changes(before, placed), (*markers.parameters,)
             activities.append(markers.activity)
     draft.activities += activities
     return placed, tuple(_editors(activities))

@@ -15,6 +15,7 @@ from tests.support.daemon import ctl
 from tests.support.rig import Rig
 from tests.why import changes
 from tests.why.changes import MODEL
+from tests.why.programs import loop, program
 from tests.why.test_evidence import GATEWAY, Gateway, begun
 
 SUBSCRIBER = {"x-api-key": "sk-ant-oat01-made-up"}
@@ -176,3 +177,15 @@ def test_the_first_call_after_a_restart_is_explained(change, cause, detail):
         chat.ask("And now?")
         [miss] = rig.insight().misses
     assert miss.cause == cause and detail in miss.detail
+
+
+def test_caching_for_a_program_is_credited_with_the_difference_in_its_bill():
+    bills = []
+    for enable in ([], ["auto-cache"]):
+        with Rig(enable=enable) as rig:
+            loop(program(rig.transport), calls=8)
+            savings = rig.insight().savings
+            bills.append(rig.engine.recorder.report().totals.dollars)
+        changes.forget()
+    assert savings["auto-cache"].dollars == pytest.approx(bills[0] - bills[1], rel=0.02)
+    assert savings["auto-cache"].dollars > 0

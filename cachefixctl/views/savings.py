@@ -75,7 +75,7 @@ def period_lines(by_billing: EffectsByBilling, since: float, *, shortened: bool)
         if forgone := _ranked(effects.forgone):
             found += ["", *_savings_table("Would have saved, while paused", forgone, kind)]
         found += ["", *(_misses_table(effects.misses, kind) if effects.misses else ["No cache miss."])]
-    legend = "Writes and reads are tokens that were not paid for. Negative ones are paid for in place of dearer ones."
+    legend = "Writes and reads are tokens not paid for. Negative ones took the place of dearer ones."
     return [*found, "", *paragraph(f"{legend} `cachefixctl why` explains each miss.")]
 
 

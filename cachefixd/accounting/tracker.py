@@ -85,6 +85,10 @@ class CacheTracker:
         self._record(call.started, billing, Effects(savings, forgone), miss, repairs)
         return miss
 
+    def credit(self, call: Call, extension: str, saving: Saving) -> None:
+        """Count a saving, or a cost, that the extension has worked out itself."""
+        self._record(call.started, CallRecord.of(call).payer.billing, Effects({extension: saving}), None, [])
+
     def note_ping(self, call: Call) -> None:
         self._store(self._baselines.note_ping(call))
 

@@ -54,6 +54,7 @@ class Engine:
         self.delivery = Delivery(self.pipeline, upstream, clock)
         self.post_processor = PostProcessor(self._context, self.registry, self.pipeline)
         self.recorder, self.tracker = self.post_processor.recorder, self.post_processor.tracker
+        self._context.credit = self.tracker.credit
         self.gate = Gate(self._context, self.pipeline.accounts)
         self.configure(settings)
 

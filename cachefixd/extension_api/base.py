@@ -13,7 +13,7 @@ import msgspec
 
 from cachefixd.accounting.client_folders import ClientFolders
 from cachefixd.accounting.notices import Notifier
-from cachefixd.accounting.reports import Miss
+from cachefixd.accounting.reports import Miss, Saving
 from cachefixd.api.call import Call
 from cachefixd.api.prices import Prices
 from cachefixd.extension_api.reports import State
@@ -47,6 +47,8 @@ class ExtensionContext:
     upstream: str = ""
     paused: bool = False
     clock: Callable[[], float] = time.time  # seconds since the epoch
+    # Adds to an extension's savings, for one whose effect the tracker cannot see in the request.
+    credit: Callable[[Call, str, Saving], None] = lambda call, extension, saving: None
     recent: "RecentUse" = field(init=False)
     notifier: Notifier = field(init=False)
     client_folders: ClientFolders = field(init=False)

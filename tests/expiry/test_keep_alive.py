@@ -71,12 +71,13 @@ def test_spent_and_saved_add_up_to_the_change_in_the_bill():
                 timeline.wait(minutes=minutes)
                 chat.ask("Read b.py")
             timeline.wait(minutes=600)
-            return timeline.api.bill.dollars, counters(timeline)
+            return timeline.api.bill.dollars, counters(timeline), timeline.insight().savings
 
-    (direct, _), (kept, counted) = play(), play(enable=["keep-alive"])
+    (direct, *_), (kept, counted, savings) = play(), play(enable=["keep-alive"])
     assert counted["pauses_bridged"] == 2
     net = (counted["saved_microdollars"] - counted["spent_microdollars"]) / 1e6
     assert net == pytest.approx(direct - kept, abs=1e-4)
+    assert savings["keep-alive"].dollars == pytest.approx(direct - kept, abs=1e-4)
 
 
 def test_stats_shows_spent_against_saved(timeline):
@@ -340,7 +341,8 @@ def test_the_key_is_let_go_at_once(timeline, change):
     assert not [each for each in gc.get_objects() if type(each) is Request and key in str(each.headers)]
     timeline.wait(minutes=30)
     assert not timeline.pings
-    assert not [file for file in paths.state_dir().iterdir() if key.encode() in file.read_bytes()]
+    files = [file for file in paths.state_dir().rglob("*") if file.is_file()]
+    assert not [file for file in files if key.encode() in file.read_bytes()]
 
 
 def test_a_call_in_flight_when_the_upstream_changes_is_not_held(timeline):

@@ -132,7 +132,7 @@ def test_a_run_that_edited_a_conversation_says_what_leaving_costs(start):
     with serve(Simulator(reader)) as api:
         os.environ.update(CACHE_FIX_PROXY_UPSTREAM=api.url, CACHE_FIX_READ_DEDUPE="1")
         assert "edited 1 conversation" in said("Read a.py, then a.py")
-        assert said("Read b.py") == ""
+        assert [line.split()[:3] for line in said("Read b.py").splitlines()] == [["cachefix:", "2", "calls"]]
 
 
 def test_a_long_temporary_folder_costs_no_control_socket(home):

@@ -6,6 +6,7 @@ import trio
 
 from cachefixd.accounting.pause_history import PauseHistory
 from cachefixd.accounting.ping_policy import MARGIN_SECONDS, expected_saving
+from cachefixd.accounting.reports import Saving
 from cachefixd.api.call import Call
 from cachefixd.api.prices import MILLION, Rates
 from cachefixd.api.usage import Usage
@@ -91,6 +92,8 @@ class KeepAliveScheduler:
             rates = warm.rates(self._context.prices)
             if rates and (saved := warm.saved_by(call.started, usage, rates)):
                 self._extension.counters.update(pauses_bridged=1, saved_microdollars=round(saved * MILLION))
+                tokens = saved * MILLION / (rates.write_rate(warm.ttl) - rates.cache_read)
+                self._context.credit(call, self._extension.name, Saving(tokens, -tokens, saved))
             if usage.cache_read >= warm.tokens:
                 warm.used, warm.pings = max(warm.used, call.started), 0
                 warm.refreshed = max(warm.refreshed, call.started)
@@ -164,6 +167,9 @@ class KeepAliveScheduler:
                 call = await send_ping(self._upstream, ping, warm.call, self._context.clock)
                 cost = rates.cost(call.usage) if call.usage else None if call.status == 200 else 0
                 self._extension.gate.settle(reservation, call)
+                if usage := call.usage:
+                    paid = Saving(-usage.cache_write, -usage.cache_read, -rates.cost(usage))
+                    self._context.credit(call, self._extension.name, paid)
                 self._report(call, warm.state if call.usage and _is_hit(call.usage) else None)
                 self._check_reply(warm, call)
         except (UpstreamError, trio.TooSlowError) as error:

@@ -43,6 +43,8 @@ class Job:
     @classmethod
     def of(cls, proxy: ProxySettings, environ: Mapping[str, str]) -> "Job":
         folders = {name: os.environ.get(name) for name in FOLDER_VARIABLES}
+        if folders["CLAUDE_CONFIG_DIR"]:  # it may be a list
+            folders["CLAUDE_CONFIG_DIR"] = str(paths.claude_dir())
         trust = {name: environ.get(name) for name in TRUST_VARIABLES if sys.platform != "darwin"}
         return cls(
             command=daemon_command(),

@@ -7,7 +7,7 @@ import msgspec
 
 from cachefixctl.claude_code.file_change import FileChange, contents
 from cachefixctl.claude_code.routing import BASE_URL
-from cachefixd.base import paths
+from cachefixd.base import folders, paths
 from cachefixd.base.errors import UserError
 
 
@@ -66,4 +66,4 @@ def record(changes: dict[str, Change], key: str, current: Any, value: Any) -> No
 
 
 def _path() -> Path:
-    return paths.state_dir() / "setup.json"
+    return paths.state_dir() / folders.RECEIPT

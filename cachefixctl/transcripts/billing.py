@@ -91,7 +91,8 @@ def _read_new_records(observed: Observed) -> None:
     for record in calls_since(paths.state_dir(), observed.read_until - LONGEST_CALL_SECONDS):
         observed.read_until = max(observed.read_until, min(record.started, time.time()))
         quota = record.quota
-        account = (quota.account or "") if quota else ""
+        # The seats of a team share an organisation, which is all that version 0.1.0 recorded.
+        account = (record.payer.id if record.account else quota.account or "") if quota else ""
         if quota and quota.five_hour and quota.five_hour.resets_at:
             observed.resets.setdefault(account, set()).add(quota.five_hour.resets_at)
         if record.session_id and record.usage:

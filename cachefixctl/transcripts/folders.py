@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from cachefixd.base import paths
+from cachefixd.base.folders import listed_claude_dirs
 
 XCODE = "Library/Developer/Xcode/CodingAssistant/ClaudeAgentConfig"
 # Cowork gives each task a config folder of its own, some levels below this one. All are read as one.
@@ -13,15 +14,8 @@ COWORK_PROJECTS = "/.claude/projects/"
 
 def config_folders(*, with_apps: bool = True) -> list[Path]:
     """Those that CLAUDE_CONFIG_DIR lists. If it is unset: ~/.claude, and the other usual ones that exist."""
-    found = _listed() or (_usual() if with_apps else [paths.claude_dir()])
+    found = [*map(Path, listed_claude_dirs())] or (_usual() if with_apps else [paths.claude_dir()])
     return list({folder.resolve(): folder for folder in found}.values())
-
-
-def _listed() -> list[Path]:
-    value = os.environ.get("CLAUDE_CONFIG_DIR", "")
-    if os.path.isdir(os.path.expanduser(value)):  # its name may have a comma in it
-        return [paths.claude_dir()]
-    return [Path(os.path.expanduser(name.strip())) for name in value.split(",") if name.strip()]
 
 
 def _usual() -> list[Path]:

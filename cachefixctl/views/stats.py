@@ -48,7 +48,7 @@ def lines(stats: Stats) -> list[str]:
     ]
     found = [
         bold(f"Since the daemon started, {span(time.time() - stats.started)} ago"),
-        *columns([(label, text) for label, text in overview if text], indent=2),
+        *columns([(label, text) for label, text in overview if text or not label], indent=2),
         *savings.tables(stats),
     ]
     work = [(extension.name, text) for extension in stats.extensions if (text := _work_of(extension))]

@@ -1,13 +1,12 @@
 """The pauses between a conversation's calls, and what the one-hour cache is worth across them."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from cachefixd.accounting.calls import CallRecord
 from cachefixd.api.call import Thread
 from cachefixd.api.misses import missed_tokens
-from cachefixd.api.prices import MILLION, Prices, Rates, token_counts
+from cachefixd.api.prices import MILLION, Rates
 from cachefixd.api.ttl import FIVE_MINUTES, HOUR, TTL_SECONDS, written_ttl
 from cachefixd.api.usage import Usage
 from cachefixd.base.lru import LruCache
@@ -78,33 +77,3 @@ def _step(before: Entry, started: float, usage: Usage) -> Step:
         return Step(gap, 0, usage.cache_write)
     missed = min(missed_tokens(before.tokens, usage.prompt, usage.first_read), usage.cache_write)
     return Step(gap, missed, usage.cache_write - missed)
-
-
-@dataclass(slots=True)
-class Comparison:
-    """The two lifetimes over the same calls, at each call's own prices. Unpriced models are left out."""
-
-    calls: int = 0
-    pauses: int = 0  # of five to sixty minutes, with a prefix at stake
-    dollars: float = 0  # what the calls cost
-    gain: float = 0  # of one hour over five minutes; negative for a loss
-    written_5m: int = 0  # tokens, which show the lifetime that was in force
-    written_1h: int = 0
-
-
-def compare(records: Iterable[CallRecord], prices: Prices) -> dict[Thread, Comparison]:
-    """For the main thread and for subagents. `records` come oldest first."""
-    gaps = GapTracker()
-    by_thread: dict[Thread, Comparison] = {"main": Comparison(), "subagent": Comparison()}
-    for record in records:
-        step, usage = gaps.step(record), record.usage
-        if step and usage and (rates := prices.rates_for(record.model, usage)):
-            totals = by_thread[record.thread]
-            *_, written_5m, written_1h = token_counts(usage)
-            totals.calls += 1
-            totals.pauses += step.at_stake > 0
-            totals.dollars += rates.cost(usage)
-            totals.gain += hour_gain(rates, step.at_stake, step.written)
-            totals.written_5m += written_5m
-            totals.written_1h += written_1h
-    return by_thread

@@ -8,8 +8,10 @@ import trio
 from cachefixd.accounting.recorder import CallRecorder
 from cachefixd.accounting.tap import ResponseUsage
 from cachefixd.accounting.tracker import CacheTracker
+from cachefixd.api.account import MAX_ACCOUNTS
 from cachefixd.api.call import Call
 from cachefixd.base.jsonl import append_row
+from cachefixd.base.lru import LruCache
 from cachefixd.edits.draft import Activity
 from cachefixd.edits.plan import Plan
 from cachefixd.extension_api.base import Extension, ExtensionContext, Observer
@@ -26,6 +28,7 @@ class PostProcessor:
         self.tracker = CacheTracker(context, self.recorder.attach)
         self.recent = context.recent
         self._registry, self._pipeline = registry, pipeline
+        self._by_credential = LruCache[int, str](MAX_ACCOUNTS)
         # Separate queues, so that a slow folder holds up only those who write to it.
         self._observing, self._capturing = BackgroundQueue(), BackgroundQueue()
 
@@ -68,9 +71,12 @@ class PostProcessor:
                 observer.counters["skipped_busy"] += 1
 
     def _account(self, exchange: Exchange) -> str:
+        """A token's account is named in the body, so a request that was not read borrows an earlier one's."""
+        credential = exchange.caller.credential_hash
         if exchange.plan:
-            return exchange.plan.incoming.account
-        return self._pipeline.accounts.identify(exchange.original.headers, {})
+            self._by_credential.put(credential, exchange.plan.incoming.account)
+        known = self._by_credential.get(credential)
+        return known or self._pipeline.accounts.identify(exchange.original.headers, {})
 
     def _observe(self, call: Call) -> None:
         self.recorder.flush()

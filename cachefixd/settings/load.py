@@ -73,6 +73,9 @@ def _validated(table: dict[str, Any], source: str) -> Settings:
         for key, value in list(keys.leaves(table)):
             if isinstance(kind := keys.type_at(key), inspect.LiteralType):
                 _put(table, key, _choice(key, value, kind))
+            item_kind = kind.item_type if isinstance(kind, inspect.CollectionType) else None
+            if isinstance(item_kind, inspect.LiteralType) and isinstance(value, list):
+                _put(table, key, [_choice(key, item, item_kind) for item in value])
             if value == math.inf:
                 raise UserError(f"{'.'.join(key)} has a bad value. Expected a finite number.")
         settings = msgspec.convert(table, Settings)

@@ -77,3 +77,12 @@ def test_a_frozen_daemon_is_not_taken_for_a_stopped_one():
                 client.get("/status", timeout=0.1)
         finally:
             daemon.process.send_signal(signal.SIGCONT)
+
+
+def test_status_finds_a_journal_that_lost_its_contents_without_another_call(upstream):
+    with Daemon() as daemon:
+        ask(daemon.port, headers={"x-claude-code-session-id": "s1"})
+        daemon.ctl("why")  # which waits until the call is stored
+        assert "lost its contents" not in daemon.ctl("status").stdout
+        (paths.state_dir() / "journal.sqlite3").write_bytes(b"")
+        assert "The journal lost its contents" in daemon.ctl("status").stdout

@@ -1,13 +1,26 @@
 import random
+from types import SimpleNamespace
 
 import pytest
 
 from cachefixd.accounting.calls import calls_since
-from cachefixd.accounting.pauses import compare
+from cachefixd.accounting.pauses import GapTracker, hour_gain
 from cachefixd.api.prices import Prices
 from cachefixd.base import paths
 from tests.expiry.timeline import Timeline
 from tests.support.isolation import isolated
+
+
+def compare(records, prices):
+    """What the calls cost, and what one hour gains over five minutes according to their steps."""
+    gaps, totals = GapTracker(), SimpleNamespace(pauses=0, dollars=0, gain=0)
+    for record in records:
+        if step := gaps.step(record):
+            rates = prices.rates_for(record.model, record.usage)
+            totals.pauses += step.at_stake > 0
+            totals.dollars += rates.cost(record.usage)
+            totals.gain += hour_gain(rates, step.at_stake, step.written)
+    return totals
 
 
 def play(seed, **extensions):
@@ -19,7 +32,7 @@ def play(seed, **extensions):
             world.wait(minutes=rng.choice([1, 2, 7, 25, 59, 90]))
             chat.ask(f"Read file{turn}.py")
         world.settle()
-        return world.api.bill.dollars, compare(calls_since(paths.state_dir(), 0), Prices())["main"]
+        return world.api.bill.dollars, compare(calls_since(paths.state_dir(), 0), Prices())
 
 
 @pytest.mark.parametrize("seed", [1, 2])

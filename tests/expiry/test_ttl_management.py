@@ -124,6 +124,17 @@ def test_a_subscribers_subagents_get_an_hour_only_within_the_plan():
         assert tiers == ["5m", "1h", "5m"]  # each goes by the response before it
 
 
+def test_one_accounts_overage_does_not_decide_anothers_lifetime():
+    with world_with(subagent="1h") as world:
+        within, over, tiers = subscriber(world, agent_id="a1"), subscriber(world, agent_id="a2"), []
+        for chat, used in ((within, 0.5), (over, 1.0)) * 2:
+            world.api.quota = Quota(five_hour=used)
+            chat.ask(f"Go on, {chat.session_id}")
+            world.wait()
+            tiers.append(tier(world))
+        assert tiers[2:] == ["1h", "5m"]
+
+
 def test_adaptive_follows_the_users_pauses_both_ways_and_across_a_restart():
     with world_with(main="adaptive") as world:
         chat = world.chat()

@@ -16,6 +16,7 @@ from cachefixctl.hooks.options import Options
 from cachefixctl.hooks.statusline import data, money
 from cachefixctl.simulator import Quota, Simulator, serve
 from cachefixd.base import paths, status_files
+from tests.app.upstream import ask, serving
 from tests.hooks.support import MODEL, call, iso, line
 from tests.support.daemon import CACHEFIXCTL, Daemon, ctl, wait_until, write_config
 
@@ -232,7 +233,14 @@ def test_segments_are_chosen_and_ordered():
     assert status(busy()) == "session $1.23 | ctx 142k"
     refused = ctl("config", "set", "statusline.segments", "weather", check=False)
     assert refused.returncode
-    assert "weather" in refused.stderr
+    assert "'burn'" in refused.stderr  # among the choices
+
+
+def test_the_tightest_budget_is_shown():
+    config = 'budget.daily_usd = 10\nbudget.monthly_usd = 900\nstatusline.segments = ["budget"]'
+    with serving() as upstream, Daemon(upstream.url, config=config) as daemon:
+        ask(daemon.port, headers={"x-claude-code-session-id": "s1"})
+        wait_until(lambda: status({"session_id": "s1"}) == "budget today $0.0072 of $10", "the budget")
 
 
 def test_a_narrow_terminal_gets_two_lines():

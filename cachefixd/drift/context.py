@@ -141,7 +141,8 @@ def _dropped(was: Placed, come: list[Placed], from_claude_code: bool) -> News | 
     unit = was.unit
     if unit.kind in (Kind.BOOKKEEPING, Kind.FRAMING):
         return None
-    if unit.kind.is_clients_own:
+    # Claude Code drops a listing whole by itself, as when it resumes a subagent.
+    if unit.kind.is_clients_own or (from_claude_code and unit.kind is Kind.LISTING):
         subject = f'the line "{unit.last_line}"' if unit.kind is Kind.CLOCK else unit.name
         return News("removed", f"{subject} given {_where(was)}", "user")
     # On a resume Claude Code leaves out what some hooks said about a tool call. That was true in its turn.

@@ -1,5 +1,6 @@
 """How the client changed turns that it sent before."""
 
+import functools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -69,7 +70,7 @@ def check_kept_text(draft: Draft, limit: int) -> None:
 
     The client may have moved such text to another turn first, and only then taken it away.
     """
-    current: list[str] = []
+    current = functools.cache(lambda: _all_context(draft))
     for number, record in enumerate(draft.turns):
         for note in record.notes:
             if note.source < limit and note.hidden_bytes is not None:
@@ -79,15 +80,20 @@ def check_kept_text(draft: Draft, limit: int) -> None:
         own = {piece.text for piece in _pieces(draft, number, draft.prompt.turns[number].summaries)}
         kept = [piece for piece in _pieces(draft, number, record.sent) if piece.text not in own]
         for each in context.place(kept):
-            if each.unit.kind in (Kind.FILE, Kind.LISTING, Kind.MCP):
-                current = current or [_all_context(draft)]
-                if line := taken_away(each.unit.text, current[0]):
-                    raise Unrepairable(number, reasons.WITHDRAWN, line)
+            kind, name, text, _ = each.unit
+            if kind not in (Kind.FILE, Kind.LISTING, Kind.MCP):
+                continue
+            whole_text, names = current()
+            dropped_by_client = kind is Kind.LISTING and name not in names
+            if not dropped_by_client and (line := taken_away(text, whole_text)):
+                raise Unrepairable(number, reasons.WITHDRAWN, line)
 
 
-def _all_context(draft: Draft) -> str:
+def _all_context(draft: Draft) -> tuple[str, set[str]]:
+    """All injected text that the client now sends, and the names of its units."""
     turns = enumerate(draft.prompt.turns)
-    return "\n".join(piece.text for number, turn in turns for piece in _pieces(draft, number, turn.summaries))
+    texts = [piece.text for number, turn in turns for piece in _pieces(draft, number, turn.summaries)]
+    return "\n".join(texts), {unit.name for text in texts for unit in units.split(text)}
 
 
 def _pieces(draft: Draft, number: int, summaries: Summaries) -> list[Piece]:

@@ -32,7 +32,7 @@ class Activity:
 
 
 class PrefixChange(NamedTuple):
-    """A change that the client made to the prefix. It lives in memory only, for it may quote a prompt."""
+    """A change that the client made to the prefix. It may quote a prompt, so it is never stored."""
 
     slot: int
     excerpt: str
@@ -42,13 +42,15 @@ class PrefixChange(NamedTuple):
 
 @dataclass
 class Draft:
+    """The client's request, and the records of what will be sent for each of its slots."""
+
     body: bytes
     prompt: Prompt
     caller: Caller
     tools: HeadRecord
     system: HeadRecord
     turns: list[TurnRecord]
-    rules: dict[str, Json]
+    rules: dict[str, Json]  # the head rewrites that the conversation began with, and their options then
     parameters: dict[str, Any] = field(default_factory=dict)  # top-level fields that the client did not send
     activities: list[Activity] = field(default_factory=list)
     changes: list[PrefixChange] = field(default_factory=list)

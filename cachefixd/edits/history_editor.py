@@ -66,7 +66,7 @@ class HistoryEditor:
 
 
 def _without_overwritten(edits: tuple[Edit, ...]) -> tuple[Edit, ...]:
-    """So that a resized image is not held in memory after its eviction."""
+    """Drop edits that a later one replaces, so that a resized image is freed once it is evicted."""
     kept: list[Edit] = []
     for edit in edits:
         key = (edit.extension, edit.block, edit.path)

@@ -13,7 +13,7 @@ from cachefixd.prompt.request import Prompt
 from cachefixd.prompt.turns import THINKING, CacheControl, Turn
 
 SMALL_NOTES_BYTES = 1024
-# A reply may not be empty, as one that only thought would be without its thinking.
+# The API refuses an empty reply. This stands in for one that held only thinking, once that is left out.
 _SILENCE = Json.of(text_block("(no content)"))
 
 
@@ -44,6 +44,7 @@ class SentMessage:
 
 
 def arrange(record: TurnRecord, turn: Turn) -> list[SentMessage]:
+    """The messages to send for the client's `turn`, with the record's repairs, edits and notes."""
     messages, offset = [], 0
     for number, message in enumerate(turn.messages):
         if message.summary:
@@ -85,7 +86,7 @@ def carry_markers(turn: Turn, blocks: list[SentBlock]) -> dict[int, CacheControl
 
 
 def signature(record: TurnRecord) -> list[tuple[str, bytes]]:
-    """What the model reads of the record's own messages."""
+    """The role and digest of each block as it is sent, without notes, for comparing two records."""
     results = {edit.block: edit.result for edit in record.edits}
     roles = [summary.role for summary in record.sent for _ in summary.parts]
     digests = [results.get(index, part.digest) for index, part in enumerate(record.parts)]
@@ -94,7 +95,7 @@ def signature(record: TurnRecord) -> list[tuple[str, bytes]]:
 
 
 def faults(messages: list[SentMessage]) -> set[str]:
-    """The API's rules for a turn that an edit could break."""
+    """Which of the API's rules the turn breaks, among those that an edit could affect."""
     gap = [message for message in messages if message.role != "assistant"]
     from_user = [block.type for message in gap if message.role == "user" for block in message.blocks]
     found = set()
@@ -110,7 +111,7 @@ def faults(messages: list[SentMessage]) -> set[str]:
 
 
 def takes_notes(turn: Turn) -> bool:
-    """Not after a prefill or a paused reply. Nor while the server waits for results: only they may follow."""
+    """Whether a note may end the turn: not after a prefill or pause, nor while the server awaits results."""
     calls = sum(kind in ("server_tool_use", "mcp_tool_use") for kind in turn.types)
     waiting = calls > sum(kind.endswith("_tool_result") for kind in turn.types)
     waiting |= any(message.programmatic for message in turn.messages)
@@ -176,7 +177,7 @@ def _edited(messages: list[SentMessage], edits: tuple[Edit, ...]) -> list[SentMe
 
 
 def _with_notes(messages: list[SentMessage], notes: tuple[Note, ...]) -> list[SentMessage]:
-    """A user's note ends the last user message, behind any tool results. The system's ends the turn."""
+    """Append user notes to the last user message, and system notes as a new message at the turn's end."""
     system = SentMessage("system", [])
     for note in notes:
         homes = [system] if note.role == "system" else [each for each in messages if each.role == "user"]

@@ -22,7 +22,7 @@ def automatic(draft: Draft) -> Place:
 
 
 def client_markers(draft: Draft) -> Placed:
-    """The client's markers, each at the place that answers to where the client put it."""
+    """The client's markers, moved to the matching blocks of the request as it will be sent."""
     prompt = draft.prompt
     placed: Placed = {}
     for slot, section, record in ((TOOLS, prompt.tools, draft.tools), (SYSTEM, prompt.system, draft.system)):
@@ -79,7 +79,7 @@ class MarkerEditor:
         return max(filter(self.may_mark, map(Place._make, blocks)), default=None)
 
     def first_message(self) -> tuple[str, list[str]]:
-        """Its role, and the text of each block; that of an image is empty."""
+        """The first message's role, and the text of each of its blocks. An image's text is empty."""
         message, source = self._arranged(0)[0], self._draft.source(0)
         texts = [
             loads(encode_block(block, source))["text"] if block.type == "text" else ""

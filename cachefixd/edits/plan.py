@@ -32,11 +32,9 @@ class Plan(msgspec.Struct, kw_only=True):
     changes: list[PrefixChange]
     released: int | None  # the first slot whose change was let through
     rendered: Rendered
-    marked_by: tuple[str, ...]
+    marked_by: tuple[str, ...]  # marker rules that changed something
     proven: bool = False  # that `parent` is of this conversation and account
-    refused: tuple[
-        str, ...
-    ] = ()  # extensions left out because the upstream refused the request with their edits
+    refused: tuple[str, ...] = ()  # extensions left out because the upstream refused their edits
 
     @property
     def edited(self) -> bool:
@@ -44,5 +42,5 @@ class Plan(msgspec.Struct, kw_only=True):
 
     @property
     def must_be_stored(self) -> bool:
-        """Whether a daemon that had not stored it would send something else next time."""
+        """Whether it holds a decision that later requests must repeat, even after a crash."""
         return self.state is not self.parent and bool(self.state.request.decided or self.released is not None)

@@ -67,11 +67,11 @@ class TurnEditor:
         return self._draft.body.find(words.encode(), start, start + self.turn.size) >= 0
 
     def record_of(self, number: int) -> TurnRecord:
-        """Of this turn or an earlier one."""
+        """The record of turn `number`, which is this turn or an earlier one."""
         return self.record if number == self.number else self._draft.turns[number]
 
     def locate(self, block: FreshBlock) -> tuple[int, int]:
-        """Its message's index in the client's request, and its own in that message."""
+        """The index of the block's message in the client's request, and of the block in that message."""
         within = next(at for at, summary in enumerate(self.record.sent) if summary is block.message)
         through_turn = sum(len(turn.messages) for turn in self.prompt.turns[: self.number + 1])
         earlier_parts = sum(len(summary.parts) for summary in self.record.sent[:within])
@@ -95,7 +95,7 @@ class TurnEditor:
         self._raws[block.index] = after
 
     def drop(self, block: FreshBlock) -> None:
-        """Only injected context can be dropped. A system message goes with its last block."""
+        """Leave out a block of injected context. A system message that this empties is left out too."""
         if block.part.core:
             raise InvalidEdit
         self._add(Edit(self.activity.extension, block.index, (), None, b"", block.part.size))

@@ -15,7 +15,7 @@ class ActiveExtensions:
         why_idle: Reason | None = None,
         resting: tuple[str, ...] = (),
     ) -> None:
-        """With a `why_idle`, none may make a new edit."""
+        """If `why_idle` is given, no extension may make a new edit. Those that are `resting` never may."""
         self.why_idle = why_idle
         self._extensions = extensions
         acting = [
@@ -25,7 +25,7 @@ class ActiveExtensions:
         self.rewrites = [each for each in acting if isinstance(each, Rewrite)]
         self.history_rewrites = [each for each in acting if isinstance(each, HistoryRewrite)]
         self.marker_rules = [each for each in acting if isinstance(each, MarkerRule)]
-        # On or off, for a conversation keeps the rules that it began with.
+        # Disabled ones too, because a conversation keeps the head rewrites that it began with.
         self.head_rewrites = [each for each in extensions if isinstance(each, HeadRewrite)]
 
     def without(self, resting: tuple[str, ...]) -> "ActiveExtensions":

@@ -1,4 +1,4 @@
-"""Counters and nudges that are never sent cannot be pruned later. One vocabulary serves both places."""
+"""Leaves out counters and nudges, so that the cache does not miss when the client later prunes them."""
 
 from typing import ClassVar
 

@@ -42,7 +42,7 @@ class GitStatusStrip(HeadRewrite[DisabledByDefault]):
         )
 
     def may_concern(self, turn: Turn, number: int) -> bool:
-        """Newer clients put it in the first message."""
+        """Newer clients put the git status in the first message."""
         return number == 0
 
     def rewrite(self, editor: TurnEditor) -> None:

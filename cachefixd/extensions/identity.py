@@ -1,4 +1,4 @@
-"""The two blocks that open the system prompt."""
+"""Repairs for the two blocks that open the system prompt: the attribution block and the identity line."""
 
 from cachefixd.api.models import ModelCapabilities
 from cachefixd.drift.notes import PendingNote, tell

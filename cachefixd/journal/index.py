@@ -39,7 +39,7 @@ class RequestIndex:
             self._newest = journal.newest_id()
 
     def next_id(self) -> int:
-        """The time, so that daemons that share a journal agree on the order, unless the clock went back."""
+        """A new record's id. It is the time, so that daemons which share a journal agree on the order."""
         with self._lock:
             now = time.time_ns()
             self._newest = now if now > self._newest else self._newest + 1 + secrets.randbelow(ID_STEP)
@@ -170,7 +170,7 @@ class RequestIndex:
 
 
 def _deeper(found: Candidate | None, shallower: Candidate | None, prompt: Prompt) -> Candidate | None:
-    """The deepest candidate wins, except that an earlier try must hold its own against the turn before."""
+    """The deeper candidate, unless it is an earlier try and `matching.prefer` takes the turn before."""
     if (
         found
         and shallower

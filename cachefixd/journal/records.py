@@ -26,8 +26,8 @@ class Edit(Stored, frozen=True):
     result: bytes  # the block's digest afterwards
     saved: int  # bytes
     needs: bytes = b""  # the core of an earlier block that it refers to
-    source: int | None = None  # for a repair's edit: the slot whose restoring calls for it
-    tokens: int | None = None  # saved, where they do not follow from the bytes, as with images
+    source: int | None = None  # if a repair made it: the restored slot, with which it is released
+    tokens: int | None = None  # tokens saved, where bytes say nothing of them, as with images
 
 
 class Note(Stored, frozen=True):
@@ -48,15 +48,15 @@ class Note(Stored, frozen=True):
 
 
 class TurnRecord(Stored, frozen=True):
+    """What is sent for one turn, and how that differs from the client's version."""
+
     seen: bytes  # `Turn.seen` of the client's latest version
     sent: tuple[MessageSummary, ...]  # the messages that we send after the reply, before edits and notes
     edits: tuple[Edit, ...] = ()
     notes: tuple[Note, ...] = ()
-    repairs: tuple[str, ...] = ()  # why `sent` is not the client's latest version
-    view: tuple[MessageSummary, ...] | None = None  # that version, where it is not `sent`
-    coupled_through: int = (
-        0  # the last turn that holds context which the client has moved to or from this one
-    )
+    repairs: tuple[str, ...] = ()  # the repairs that keep `sent` although the client has changed it
+    view: tuple[MessageSummary, ...] | None = None  # the client's latest version, if it is not `sent`
+    coupled_through: int = 0  # the last turn to or from which the client has moved this one's context
     thinking_dropped_by: str = ""  # the extension whose edit of an earlier turn unbound this reply's thinking
     fixed_messages: tuple[Json, ...] = ()  # hook output that fills placeholders once the client drops it
 
@@ -82,7 +82,7 @@ class HeadRecord(Stored, frozen=True):
 
     seen: bytes  # `Section.seen` of the client's latest version
     sent: tuple[HeadItem, ...]
-    rewrites: tuple[str, ...] = ()  # those that changed the client's latest version
+    rewrites: tuple[str, ...] = ()  # the head rewrites that changed the client's latest version
     repairs: tuple[str, ...] = ()
     view: tuple[HeadItem, ...] | None = None  # the client's latest version, rewritten, where it is not `sent`
 
@@ -92,20 +92,20 @@ class HeadRecord(Stored, frozen=True):
 
 
 class RequestRecord(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True):
-    """What it takes to recognise a request, and all else about it that is small."""
+    """One request: digests to recognise it by, and what was decided and learnt. Stored by field name."""
 
     id: int  # a later request has a greater one
     conversation: str
     used: float
     model: str
-    caller: str
+    caller: str  # `Caller.identity`
     account: str = ""  # see `accounts`; empty in a record from format 1
-    depth: int
-    key: bytes
+    depth: int  # the number of its last turn
+    key: bytes  # `Chain.key`, by which it is looked up
     authored: bytes  # `Chain.authored` before the last turn
     tail: tuple[bytes, ...]  # the cores of the last turn
-    whole: bytes
-    head: bytes
+    whole: bytes  # `Chain.whole`
+    head: bytes  # digests of the client's tools and system prompt, eight bytes each
     has_tools: bool = False
     proof: tuple[int, str] | None = None  # the latest signature or tool-use id, and its turn
     witnessed: tuple[int, str] | None = None  # the same, of a reply that we relayed in this conversation
@@ -116,7 +116,7 @@ class RequestRecord(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=Tru
     fingerprint_pinned_by: str = ""
     decided: tuple[str, ...] = ()  # extensions that made an edit at this depth
     editors: tuple[str, ...] = ()  # extensions whose edits it carries
-    resting: tuple[str, ...] = ()
+    resting: tuple[str, ...] = ()  # extensions that the upstream refused, which make no more edits here
     settings: dict[str, int] = {}  # parameters outside the prompt that the cache depends on
     details: int = 0  # `Chain.details`
     cached: int = 0  # the tokens that the last answered request on this path left in the cache

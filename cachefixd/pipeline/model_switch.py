@@ -1,4 +1,8 @@
-"""Each model has its own cache and its own abilities, so a switch may leave edits out and find them again."""
+"""Choosing the recorded request to build on, when a conversation has used several models.
+
+Each model has its own cache, and not every model accepts every edit. So a switch may leave edits out, and a
+switch back must find them again.
+"""
 
 from typing import NamedTuple
 
@@ -13,8 +17,8 @@ from cachefixd.prompt.request import TOOLS, Prompt
 class BaseRequest(NamedTuple):
     parent: RequestState
     borrowed: list[TurnRecord]  # later turns, which went to another model: their rewrites, but no repairs
-    refusal: Unrepairable | None
-    new_model: bool = False  # it has no cache of this conversation for a repair to keep
+    refusal: Unrepairable | None  # from where the repairs must be released for this model
+    new_model: bool = False  # the model has not seen this conversation, so there is no cache to keep
 
 
 def choose(match: Match, prompt: Prompt) -> BaseRequest:
@@ -29,6 +33,7 @@ def choose(match: Match, prompt: Prompt) -> BaseRequest:
 
 
 def _unacceptable(state: RequestState, prompt: Prompt) -> Unrepairable | None:
+    """The first slot whose repair needs a feature that the request's model lacks."""
     model = prompt.capabilities
     sources = [
         note.source

@@ -60,7 +60,7 @@ class Reconciler:
         self._repairs = [] if hindrance else active.repairs
         self._unclaimed = hindrance or active.why_idle or reasons.UNCLAIMED
         self._heads: dict[int, HeadRecord] = {}  # the client's new versions, rewritten
-        self._adopted: dict[int, tuple[TurnRecord, list[Activity]]] = {}  # the same for turns
+        self._adopted: dict[int, tuple[TurnRecord, list[Activity]]] = {}  # its new versions of turns
         self._notice_heads(active.head_rewrites)
         self._notice_turns()
 
@@ -116,12 +116,12 @@ class Reconciler:
                 self._adopted[number] = record, activities
 
     def _absorbed(self, slot: int, rewrites: Sequence[str]) -> None:
-        """The client changed only what a rewrite had kept from the model."""
+        """Credit a rewrite with a change that never reaches the model, since the rewrite removes it."""
         if rewrites:
             self._draft.changes.append(PrefixChange(slot, "", repaired_by=rewrites[0]))
 
     def _widen(self, limit: int) -> int:
-        """A restored turn may lack context that the client moved into it from a turn now released."""
+        """Move the limit back to any restored turn that traded context with a turn being released."""
         draft = self._draft
         for number in reversed(range(min(limit, len(draft.turns)))):
             if draft.turns[number].repairs and draft.turns[number].coupled_through >= limit:
@@ -245,7 +245,7 @@ class Reconciler:
 
 
 def drop_carried(record: TurnRecord, result: RepairResult, marked: set[int]) -> TurnRecord:
-    """Leave out of the last turn the blocks that the client moved there and that we left where they were."""
+    """Drop blocks that the client moved to the last turn, since they are still sent in their old place."""
     index, edits = 0, []
     for summary in record.sent:
         for part in summary.parts:

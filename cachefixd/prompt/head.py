@@ -39,8 +39,8 @@ class HeadItem(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True,
 class Section:
     items: tuple[HeadItem, ...]
     markers: dict[int, CacheControl]
-    seen: bytes
-    size: int  # of what is not deferred
+    seen: bytes  # a digest of all the items
+    size: int  # in bytes, without deferred tools, which are outside the prefix
 
 
 def loaded_size(items: tuple[HeadItem, ...]) -> int:

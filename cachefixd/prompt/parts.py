@@ -23,9 +23,9 @@ _NO_EDGES: list[Any] = ["", "", []]
 class MessagePart(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     type: str
     size: int
-    digest: bytes  # of the whole block, without its marker
-    core: bytes = b""  # of the block without its edges; empty for injected context
-    subject: bytes = b""  # of a tool result's content alone
+    digest: bytes  # identifies the whole block, without its marker
+    core: bytes = b""  # a digest of the block without its edges; empty for injected context
+    subject: bytes = b""  # a digest of a tool result's content, without its id
     tool_id: str = ""
     edges: Json | None = None  # [leading text, trailing text, trailing reminder items]
     literal: Json | None = None  # the whole block, for injected context and for the result of a tool search
@@ -74,13 +74,13 @@ def result_texts(result: Block) -> list[tuple[Path, str]]:
 
 
 def result_text(result: Block) -> tuple[Path, str] | None:
-    """The same, for a result that is one text and nothing else."""
+    """A tool result's text and its path, if the result is one text and nothing else."""
     texts = result_texts(result)
     return texts[0] if texts and len(blocks_of(result["content"])) == 1 else None
 
 
 def describe(block: Block, role: str) -> MessagePart:
-    """`block` must have lost its marker."""
+    """What may be stored of a block. The caller must have removed its marker."""
     return masked(describe_unmasked(block, role), role)
 
 
@@ -107,7 +107,7 @@ def masked(part: MessagePart, role: str) -> MessagePart:
 
 
 def describe_unmasked(block: Block, role: str) -> MessagePart:
-    """The result holds private text, so it must not be stored."""
+    """Like `describe`, but with all injected text in full. What it returns must never be stored."""
     kind = block["type"]
     if kind == "text":
         return _describe_text(block, role)

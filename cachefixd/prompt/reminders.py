@@ -66,7 +66,7 @@ def peel(text: str) -> tuple[str, str, str]:
 
 
 def _before_reminders(text: str) -> int:
-    """A reminder whose own words hold the tags stays whole: a piece of it would not show what it is."""
+    """Where the trailing reminders begin. One with tags in its own text stays in the core, whole."""
     end = len(text)
     if text.startswith(OPEN) and text.count(OPEN) != text.count(CLOSE):
         return end

@@ -15,12 +15,12 @@ TOOLS, SYSTEM = -2, -1
 
 
 class Chain(msgspec.Struct, frozen=True, gc=False):
-    """A conversation up to and including one turn, so that nothing need walk its history."""
+    """Running digests up to and including one turn, which compare two histories in one step."""
 
     key: bytes  # a digest of the replies alone; in turn 0, of the first thing that the user wrote
-    authored: bytes  # of all that users and tools wrote, in any order within a turn
-    whole: bytes  # of all that follows the replies, injected context too
-    details: int  # of what `key` leaves out of the replies
+    authored: bytes  # a digest of all prompts and results, in any order within a turn
+    whole: bytes  # a digest of all but the replies, injected context included
+    details: int  # a checksum of the replies' thinking and tool inputs, which `key` leaves out
     anchored: bool  # whether `key` covers a tool-use id
     images: int
     marked: tuple[int, ...]  # the turns that have markers
@@ -35,12 +35,12 @@ class Checkpoint(NamedTuple):
 
 
 class Envelope(msgspec.Struct, frozen=True):
-    """All but the messages. It seldom changes, so one serves request after request."""
+    """Everything in a request but its messages. It seldom changes, so the next request reuses it."""
 
     tools: Section
     system: Section
     billing: bytes | None
-    fields: dict[str, Any]  # all the others
+    fields: dict[str, Any]  # the remaining top-level parameters
     # Hashes of raw bytes, by which the next request finds what has been read already.
     sections: dict[int, Section]
     ending: tuple[int, int]  # the size and hash of all that follows the messages
@@ -61,7 +61,7 @@ class Prompt:
         self.billing, self.fields = envelope.billing, envelope.fields
         self.model = name_of(self.fields.get("model", ""))
         self.head = self.tools.seen[:8] + self.system.seen[:8]
-        self.spans = spans  # of every field
+        self.spans = spans  # where each top-level field lies in the body
         self.turns, self.starts, self.chain = turns, starts, chain
         self.depth = len(turns) - 1  # the last turn is the only one that can hold new content
         self.checkpoints = checkpoints
@@ -76,7 +76,7 @@ class Prompt:
 
     @property
     def from_claude_code(self) -> bool:
-        """Then the client's own wording may be kept after it has gone, which a program's may not."""
+        """Whether Claude Code sent it. Its wording may be kept after it has gone, and a program's may not."""
         first = self.system.items[:1]
         return bool(
             self.billing

@@ -35,8 +35,8 @@ class Message:
     role: str
     types: tuple[str, ...]
     markers: dict[int, CacheControl]
-    identity: bytes  # of a reply: what it said and called. Otherwise: a digest of everything but markers
-    summary: MessageSummary | None = None  # of all but replies
+    identity: bytes  # for a reply, a digest of its text and tool-use ids; else of all but markers
+    summary: MessageSummary | None = None  # None for a reply
     proofs: tuple[str, ...] = ()  # signatures and tool-use ids, as digests
     calls: tuple[tuple[str, str, bytes], ...] = ()  # id, tool and a digest of the input
     programmatic: bool = False  # code on the server made one of the calls
@@ -119,7 +119,7 @@ class Turn:
     def __init__(self, messages: list[Message], spans: list[Span], body: memoryview) -> None:
         start, end = spans[0][0], spans[-1][1]
         self.messages = messages
-        # Counted from the turn's first byte.
+        # Where each message lies, counted from the turn's first byte.
         self.spans = [(first - start, last - start) for first, last in spans]
         self.opening_hash = quick_hash(body[start : spans[0][1]])
         self.bytes_hash = quick_hash(body[start:end])
@@ -129,13 +129,14 @@ class Turn:
             for index, control in message.markers.items():
                 self.markers[len(types) + index] = control
             types += message.types
-        self.types = tuple(types)  # of all its blocks; a block's index counts across messages
+        self.types = tuple(types)  # one for each block; indexes count across the turn's messages
         self.summaries = tuple([message.summary for message in messages if message.summary])
         replies = messages[: len(messages) - len(self.summaries)]
+        # A digest of the reply without its thinking, which clients drop.
         self.said = b"".join([reply.identity for reply in replies])
         self.proofs = tuple([proof for reply in replies for proof in reply.proofs])
         self.calls = tuple([call for reply in replies for call in reply.calls])
-        # Of all that follows the reply.
+        # A digest of all that follows the reply. If it changes, the client has changed this turn.
         self.seen = digest(b"".join([message.identity for message in messages[len(replies) :]]))
         parts = [part for summary in self.summaries for part in summary.parts]
         self.cores = [part.core for part in parts if part.core]

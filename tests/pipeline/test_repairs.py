@@ -257,6 +257,16 @@ def test_a_description_that_would_end_its_wrapper_is_given_as_a_definition(rig):
     assert not rig.api.misses
 
 
+def test_a_listing_that_claude_code_drops_whole_is_kept_and_disregarded(rig):
+    chat = begin(rig.chat())
+    drifts.substitute(chat, r"The following skills.*\n\n.*\n\n", "")
+    chat.ask("Task 2")
+    drifts.git_state(chat, 1)
+    chat.ask("Task 3")
+    assert "Disregard the list of skills" in notes(rig.last)[0][1]
+    assert not rig.api.misses
+
+
 def test_a_system_note_names_its_source_and_restates_the_block(rig):
     chat = begin(rig.chat())
     drifts.system_instruction(chat, 1)

@@ -12,6 +12,7 @@ from cachefixd.prompt.units import Kind, Unit, split_system
 
 IDENTITY_CHARACTERS = 200
 QUOTED_CHARACTERS = 80
+MOST_CLOCKS = 3
 
 _WHOLE = "the system prompt"
 # These give no instruction, so they can be told beside the user's words, on any model.
@@ -50,10 +51,14 @@ def _compare_blocks(before: list[str], after: list[str], subject: str, from_clau
     # As when an older client asks for a summary: the same messages, put to another use.
     if any(map(wording.DEFAULT_PROMPT.match, before)) and not any(map(wording.DEFAULT_PROMPT.match, after)):
         raise Unrepairable(SYSTEM, reasons.REPLACED, after[0])
+    if clocks := _clock_changes("\n".join(before), "\n".join(after)):
+        return clocks
     old, new = (
         [split_system(text, from_claude_code=from_claude_code) for text in texts] for texts in (before, after)
     )
-    guarded = "\n".join(unit.text for units in old for unit in units if not unit.kind.is_clients_own)
+    guarded = "\n".join(
+        unit.text for units in old for unit in units if not unit.may_be_kept(from_claude_code)
+    )
     if line := taken_away(guarded, "\n".join(after)):
         raise Unrepairable(SYSTEM, reasons.WITHDRAWN, line)
     if after[: len(before)] == before:
@@ -62,17 +67,34 @@ def _compare_blocks(before: list[str], after: list[str], subject: str, from_clau
     whole = [News("replaced", subject, "system", "\n\n".join(after))]
     if len(before) != len(after):
         return whole
-    news = []
+    news: list[News] = []
+    lines = Counter("\n".join(before).split("\n"))
     for was, now, old_units, new_units, opening in zip(before, after, old, new, openings, strict=True):
         if was == now:
             continue
-        if (changed := _changed_units(was, now, old_units, new_units)) is not None:
+        changed = _changed_units(was, now, old_units, new_units)
+        if changed is not None and all(
+            each.action != "clock" or lines[each.subject] == 1 for each in changed
+        ):
             news += changed
         elif len(before) == 1 or "\n".join(before).count(opening) > 1:
             return whole
         else:
             news.append(News("replaced", f'the block of {_WHOLE} that begins "{opening}"', "system", now))
     return news
+
+
+def _clock_changes(was: str, now: str) -> list[News]:
+    """The news, if all that changed is the date or time in a few lines that say what it is now."""
+    old, new = was.split("\n"), now.split("\n")
+    changed = [(a, b) for a, b in zip(old, new, strict=False) if a != b]
+    if len(old) != len(new) or len(changed) > MOST_CLOCKS:
+        return []
+    for a, b in changed:
+        only_the_time = wording.DATE_OR_TIME.sub("", a) == wording.DATE_OR_TIME.sub("", b)
+        if not (only_the_time and wording.MENTIONS_NOW.search(a) and old.count(a) == 1):
+            return []
+    return [News("clock", a.rstrip("\r"), "user", b.rstrip("\r")) for a, b in changed]
 
 
 def _changed_units(was: str, now: str, old: list[Unit], new: list[Unit]) -> list[News] | None:

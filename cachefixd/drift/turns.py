@@ -1,6 +1,7 @@
 """How the client changed turns that it sent before."""
 
 import functools
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from msgspec.structs import replace
 from cachefixd.drift import context
 from cachefixd.drift.context import Piece
 from cachefixd.drift.types import Drift, Rearranged, Reminders, Reworded, Role, Unrepairable
-from cachefixd.drift.withdrawal import taken_away
+from cachefixd.drift.withdrawal import count_lines, taken_away
 from cachefixd.edits import layout, reasons
 from cachefixd.edits.draft import Draft
 from cachefixd.edits.encoding import encode_block
@@ -50,7 +51,7 @@ def compare_turns(draft: Draft, numbers: list[int], *, second_request: bool) -> 
             old, new = old + was, new + now
     newest = _pieces(draft, prompt.depth, prompt.turns[-1].summaries) if old else []
     changes = context.compare(
-        *map(context.place, (old, new, newest)), from_claude_code=prompt.from_claude_code
+        *map(context.occurrences, (old, new, newest)), from_claude_code=prompt.from_claude_code
     )
     drifts: list[Drift] = [
         (Reminders if slot or is_bookkeeping else Reworded)(slot, tuple(change.news), change.sample)
@@ -79,21 +80,21 @@ def check_kept_text(draft: Draft, limit: int) -> None:
             continue
         own = {piece.text for piece in _pieces(draft, number, draft.prompt.turns[number].summaries)}
         kept = [piece for piece in _pieces(draft, number, record.sent) if piece.text not in own]
-        for each in context.place(kept):
+        for each in context.occurrences(kept):
             kind, name, text, _ = each.unit
             if kind not in (Kind.FILE, Kind.LISTING, Kind.MCP):
                 continue
-            whole_text, names = current()
+            lines, names = current()
             dropped_by_client = kind is Kind.LISTING and name not in names
-            if not dropped_by_client and (line := taken_away(text, whole_text)):
+            if not dropped_by_client and (line := taken_away(text, lines)):
                 raise Unrepairable(number, reasons.WITHDRAWN, line)
 
 
-def _all_context(draft: Draft) -> tuple[str, set[str]]:
-    """All injected text that the client now sends, and the names of its units."""
+def _all_context(draft: Draft) -> tuple[Counter[str], set[str]]:
+    """The lines of all injected text that the client now sends, and the names of its units."""
     turns = enumerate(draft.prompt.turns)
     texts = [piece.text for number, turn in turns for piece in _pieces(draft, number, turn.summaries)]
-    return "\n".join(texts), {unit.name for text in texts for unit in units.split(text)}
+    return count_lines("\n".join(texts)), {unit.name for text in texts for unit in units.split(text)}
 
 
 def _pieces(draft: Draft, number: int, summaries: Summaries) -> list[Piece]:

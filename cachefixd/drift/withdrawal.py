@@ -9,23 +9,27 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+# A line is sought among this many that begin like it, which keeps the time linear.
+_CONTINUATIONS_TRIED = 32
 
-def taken_away(old: str, new: str) -> str | None:
+
+def taken_away(old: str, new: str | Counter[str]) -> str | None:
     """The first line of `old` that `new` does not have as often. Moved, indented or continued is not gone."""
-    before, after = _lines(old), _lines(new)
-    missing = before - after
+    before, after = count_lines(old), count_lines(new) if isinstance(new, str) else new
+    missing = {line: count - after[line] for line, count in before.items() if count > after[line]}
     if not missing:
         return None
-    longer = sorted((after - before).elements())
-    used: set[int] = set()
-    for line in missing.elements():
-        # A line that lost its start may have lost a "never", so only a continuation counts.
-        at = bisect_left(longer, f"{line} ")
-        while at in used:
-            at += 1
-        if at == len(longer) or not longer[at].startswith(f"{line} "):
+    spare = after - before
+    ordered = sorted(spare)
+    for line, count in missing.items():
+        start = bisect_left(ordered, line)
+        for longer in ordered[start : start + _CONTINUATIONS_TRIED]:
+            # A line that lost its start may have lost a "never", so only a continuation counts.
+            if longer.startswith(line) and longer[len(line)] in " ,;:.":
+                taken = min(count, spare[longer])
+                count, spare[longer] = count - taken, spare[longer] - taken
+        if count:
             return line
-        used.add(at)
     return None
 
 
@@ -46,5 +50,5 @@ def _leaves(value: Any) -> Iterator[str]:
         yield str(value)
 
 
-def _lines(text: str) -> Counter[str]:
+def count_lines(text: str) -> Counter[str]:
     return Counter(filter(None, map(str.strip, text.split("\n"))))

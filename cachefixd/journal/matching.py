@@ -11,9 +11,9 @@ is restored only on *proof* that both are one conversation of one account:
 | Earlier | Same prompts and results, and a reply that we saw in its conversation | Proven |
 | Earlier | No sessions, and the same prompts and results | Unproven |
 | Earlier | Identical, and no reply speaks against it | Unproven |
-| As deep | Same session, and the request begins with its prompts and results | Proven |
-| As deep | Identical, and a reply that we saw in its conversation | Proven |
-| As deep | Identical, no reply speaks against it, and it is no other session's first request | Unproven |
+| Same depth | Same session, and the request begins with its prompts and results | Proven |
+| Same depth | Identical, and a reply that we saw in its conversation | Proven |
+| Same depth | Identical, no reply speaks against it, and it is no other session's first request | Unproven |
 
 With another account, "proven" becomes "unproven". All else is no match. An unproven match replays rewrites,
 which only ever work on the request's own text.
@@ -47,7 +47,7 @@ class Match(NamedTuple):
 class Evidence(NamedTuple):
     """How a request compares with one record."""
 
-    as_deep: bool = False  # the record is of the same turn, and so may be an earlier try
+    same_depth: bool = False  # the record is of the same turn, and so may be an earlier try
     first: bool = False  # it is a conversation's first request
     same_account: bool = True
     same_session: bool = False
@@ -56,13 +56,13 @@ class Evidence(NamedTuple):
     witnessed: bool = False  # it holds one from an earlier reply that we relayed in that conversation
     shares_call: bool = False  # both hold the same tool-use id, which may be one that a program made up
     contradicted: bool = False  # where both have a signature, they differ
-    same_words: bool = False  # prompts and results; as deep, the request may have more of them
+    same_words: bool = False  # prompts and results; at the same depth, the request may have more of them
     identical: bool = False  # tools, system prompt and injected context too
     same_head: bool = False
 
     @property
     def verdict(self) -> Verdict:
-        if self.as_deep:
+        if self.same_depth:
             session = self.same_session and self.same_words and (self.same_head or not self.first)
             proven = session or (self.identical and self.witnessed)
             similar = self.identical and not self.contradicted and (self.no_sessions or not self.first)
@@ -97,7 +97,7 @@ def best(requests: Iterable[RequestRecord], prompt: Prompt, sender: Sender) -> C
             evidence.witnessed,
             evidence.same_session,
             # Within a session, an older branch that happens to be identical must not beat the newest.
-            evidence.identical and (evidence.as_deep or not evidence.same_session),
+            evidence.identical and (evidence.same_depth or not evidence.same_session),
             evidence.same_head,
             has_tools_too,
             request.id,
@@ -117,23 +117,25 @@ def prefer(same_turn: Candidate | None, earlier: Candidate | None) -> Candidate 
         earlier.request.id > same_turn.request.id and before.same_words and before.verdict >= try_.verdict
     )
     elsewhere = before.same_session and not try_.same_session
-    return earlier if abandoned or elsewhere or before.verdict > try_.verdict else same_turn
+    # Notes that the try got for another system prompt would stand beside newer ones.
+    outdated = not try_.same_head and before.verdict >= try_.verdict
+    return earlier if abandoned or elsewhere or outdated or before.verdict > try_.verdict else same_turn
 
 
 def compare(request: RequestRecord, prompt: Prompt, sender: Sender) -> Evidence:
     depth, chain, turns = request.depth, prompt.chain, prompt.turns
-    as_deep, cores = depth == prompt.depth, tuple(turns[depth].cores)
+    same_depth, cores = depth == prompt.depth, tuple(turns[depth].cores)
     same_past = request.authored == (chain[depth - 1].authored if depth else b"")
     same_tail = (
-        cores[: len(request.tail)] == request.tail if as_deep else sorted(cores) == sorted(request.tail)
+        cores[: len(request.tail)] == request.tail if same_depth else sorted(cores) == sorted(request.tail)
     )
-    reply = () if as_deep else turns[depth + 1].proofs
+    reply = () if same_depth else turns[depth + 1].proofs
     answered = any(answer in reply for answer in request.answers)
     last_proofs = turns[request.proof[0]].proofs if request.proof else ()
     shares_proof = request.proof is not None and request.proof[1] in last_proofs
     same_head = request.head == prompt.head
     return Evidence(
-        as_deep=as_deep,
+        same_depth=same_depth,
         first=depth == 0,
         same_account=request.account in (sender.account, ""),
         same_session=bool(sender.caller) and request.caller == sender.caller,

@@ -34,17 +34,21 @@ def update(
     costs = Costs(prompt, before, _cached_through(draft, before), now)
     is_retry = before.depth == prompt.depth
     may_release = not is_retry and active.why_idle is not reasons.FAULT
-    refusal = _earliest(base.refusal, _forced_release(draft, costs, proven=proven, by_cost=may_release))
+    obstacle = _earliest(base.obstacle, _forced_release(draft, costs, proven=proven, by_cost=may_release))
     credit = before.credit - (0 if is_retry else costs.of_call(before.overhead))
     same = before.head == prompt.head and before.whole == prompt.chain[before.depth].whole
-    if same and not base.borrowed and not refusal:
+    if same and not base.borrowed and not obstacle:
         return Continuation(NOTHING_TO_REPAIR, before.overhead, credit)
 
     sent = thinking.Sent(draft.tools, draft.system, list(draft.turns))
     unseen = went_elsewhere(prompt, before, before.depth + len(base.borrowed))
-    hindrances = ((not proven, reasons.UNPROVEN), (base.new_model, reasons.MODEL), (unseen, reasons.UNSEEN))
-    hindrance = next((reason for holds, reason in hindrances if holds), None)
-    result = Reconciler(draft, costs, active, hindrance).run(refusal)
+    reasons_against = (
+        (not proven, reasons.UNPROVEN),
+        (base.new_model, reasons.MODEL),
+        (unseen, reasons.UNSEEN),
+    )
+    why_no_repairs = next((reason for holds, reason in reasons_against if holds), None)
+    result = Reconciler(draft, costs, active, why_no_repairs).run(obstacle)
     if base.borrowed:
         take_back_references(draft, active.rewrites)
     changed = thinking.difference(sent, draft)
@@ -77,8 +81,8 @@ def _forced_release(draft: Draft, costs: Costs, *, proven: bool, by_cost: bool) 
     )
 
 
-def _earliest(*refusals: Unrepairable | None) -> Unrepairable | None:
-    return min(filter(None, refusals), key=lambda refusal: refusal.slot, default=None)
+def _earliest(*obstacles: Unrepairable | None) -> Unrepairable | None:
+    return min(filter(None, obstacles), key=lambda obstacle: obstacle.slot, default=None)
 
 
 def _repaired_slots(draft: Draft) -> list[int]:
@@ -112,7 +116,8 @@ def _depends_on_a_result(record: TurnRecord) -> bool:
 
 def _cached_through(draft: Draft, before: RequestRecord) -> int:
     """The last slot that `before` cached. Tools and system prompt count only if marked to their end."""
-    if not before.entries:
+    # An upstream may ignore markers, and then its reply shows that nothing was cached.
+    if not before.entries or (before.cached_at and not before.cached):
         return TOOLS - 1
     slot, block = before.entries[-1]
     return slot - 1 if slot < 0 and block < len(draft.head(slot).sent) - 1 else slot

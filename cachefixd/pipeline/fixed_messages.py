@@ -1,8 +1,8 @@
 """Which of a hook's output may be stored.
 
-Claude Code drops some of what hooks said about a tool call when a session is resumed, so keeping the prefix
-takes the text. A hook can quote a command or a result, though. Its output is stored only once it has come
-word for word after two different calls, which shows that it is a fixed message.
+Claude Code drops what a PreToolUse hook said when a session is resumed, so keeping the prefix takes the text.
+Such a hook sees no prompt and no result, but it can quote the call. Its output is therefore stored only once
+it has come word for word before two different calls, which shows that it is a fixed message.
 """
 
 from msgspec.structs import replace
@@ -30,7 +30,7 @@ def with_fixed_messages(draft: Draft, record: TurnRecord) -> TurnRecord:
         and results.isdisjoint(earlier.subjects)
         for placeholder in here & _placeholders(earlier)
     }
-    if not repeated or draft.body.find(b"ToolUse", prompt.starts[-1], prompt.starts[-1] + turn.size) < 0:
+    if not repeated or draft.body.find(b"PreToolUse", prompt.starts[-1], prompt.starts[-1] + turn.size) < 0:
         return record
     stored = {message for each in (*draft.turns, record) for message in each.fixed_messages}
     fixed = {
@@ -38,7 +38,7 @@ def with_fixed_messages(draft: Draft, record: TurnRecord) -> TurnRecord:
         for text in draft.private_texts.context(prompt.depth)
         for unit in units.split(text)
         if unit.kind is units.Kind.HOOK
-        and unit.name.startswith(wording.TOOL_HOOKS)
+        and unit.name.startswith(wording.PRUNED_HOOK)
         and all(placeholder in repeated for placeholder, _ in masking.paragraphs(unit.text))
     }
     new = [message for message in fixed if message not in stored]

@@ -17,7 +17,7 @@ from cachefixd.prompt.request import TOOLS, Prompt
 class BaseRequest(NamedTuple):
     parent: RequestState
     borrowed: list[TurnRecord]  # later turns, which went to another model: their rewrites, but no repairs
-    refusal: Unrepairable | None  # from where the repairs must be released for this model
+    obstacle: Unrepairable | None  # from where the repairs must be released for this model
     new_model: bool = False  # the model has not seen this conversation, so there is no cache to keep
 
 
@@ -25,9 +25,9 @@ def choose(match: Match, prompt: Prompt) -> BaseRequest:
     latest, own, _ = match
     if own and own.request.depth >= latest.request.depth:
         return BaseRequest(own, [], None)
-    refusal = _unacceptable(latest, prompt)
-    if own is None or (refusal is None and _continues(latest, own)):
-        return BaseRequest(latest, [], refusal, new_model=own is None)
+    obstacle = _unacceptable(latest, prompt)
+    if own is None or (obstacle is None and _continues(latest, own)):
+        return BaseRequest(latest, [], obstacle, new_model=own is None)
     numbers = range(own.request.depth + 1, latest.request.depth + 1)
     return BaseRequest(own, [adopt(latest.turns[n], prompt.turns[n], TOOLS)[0] for n in numbers], None)
 

@@ -2,7 +2,8 @@
 
 A changed slot is either *restored*, with notes that tell of the change, or *released*: sent as the client
 now has it. A release loses the cache and unbinds the thinking from there on, so restoring anything later
-would gain nothing. One number, the limit, therefore says it all: slots before it are restored.
+would gain nothing. So the outcome is one slot, the *limit*: changed slots before it are restored, and it and
+all later ones are released.
 """
 
 import dataclasses
@@ -25,7 +26,7 @@ from cachefixd.extension_api.active import ActiveExtensions
 from cachefixd.extension_api.kinds import HeadRewrite
 from cachefixd.journal.records import Edit, HeadRecord, Note, TurnRecord
 from cachefixd.pipeline.cost import Costs, overhead_by_slot
-from cachefixd.pipeline.rewrite import EVERY_SOURCE, adopt, rewrite_head, rewrite_turn, take_back_references
+from cachefixd.pipeline.rewrite import NO_LIMIT, adopt, rewrite_head, rewrite_turn, take_back_references
 from cachefixd.prompt.head import HeadItem
 from cachefixd.prompt.parameters import server_may_compact
 from cachefixd.prompt.rawjson import Json
@@ -53,39 +54,39 @@ class _Attempt:
 
 class Reconciler:
     def __init__(
-        self, draft: Draft, costs: Costs, active: ActiveExtensions, hindrance: Reason | None
+        self, draft: Draft, costs: Costs, active: ActiveExtensions, why_no_repairs: Reason | None
     ) -> None:
-        """With a `hindrance`, no new repair is made."""
+        """With a `why_no_repairs`, no new repair is made."""
         self._draft, self._costs, self._rewrites = draft, costs, active.rewrites
-        self._repairs = [] if hindrance else active.repairs
-        self._unclaimed = hindrance or active.why_idle or reasons.UNCLAIMED
+        self._repairs = [] if why_no_repairs else active.repairs
+        self._unclaimed = why_no_repairs or active.why_idle or reasons.UNCLAIMED
         self._heads: dict[int, HeadRecord] = {}  # the client's new versions, rewritten
         self._adopted: dict[int, tuple[TurnRecord, list[Activity]]] = {}  # its new versions of turns
         self._notice_heads(active.head_rewrites)
         self._notice_turns()
 
-    def run(self, refusal: Unrepairable | None = None) -> RepairResult:
-        """Brings the draft's records up to date with the client's request. `refusal` forces a release."""
+    def run(self, obstacle: Unrepairable | None = None) -> RepairResult:
+        """Brings the draft's records up to date with the client's request. `obstacle` forces a release."""
         draft = self._draft
         while True:
-            limit = self._widen(refusal.slot) if refusal else EVERY_SOURCE
+            limit = self._with_coupled_turns(obstacle.slot) if obstacle else NO_LIMIT
             try:
                 attempt = self._attempt(limit)
                 break
             except Unrepairable as earlier:
                 assert earlier.slot < limit
-                refusal = earlier
+                obstacle = earlier
         self._restore(draft, attempt, limit)
         self._report(attempt)
         drifted = [change.slot for change in attempt.changes]
-        if refusal:
+        if obstacle:
             self._release(limit)
             draft.changes.append(
-                PrefixChange(refusal.slot, refusal.excerpt[:EXCERPT_CHARACTERS], reason=refusal.reason)
+                PrefixChange(obstacle.slot, obstacle.excerpt[:EXCERPT_CHARACTERS], reason=obstacle.reason)
             )
             drifted += [slot for slot in (*self._heads, *self._adopted) if slot >= limit]
         carried = {key: (min(attempt.claims[slot]), slot) for key, slot in attempt.turns.carried.items()}
-        return RepairResult(attempt.notes, carried, limit if refusal else None, min(drifted, default=None))
+        return RepairResult(attempt.notes, carried, limit if obstacle else None, min(drifted, default=None))
 
     def _notice_heads(self, head_rewrites: list[HeadRewrite[Any]]) -> None:
         draft = self._draft
@@ -95,7 +96,7 @@ class Reconciler:
                 new = rewrite_head(draft, slot, section, head_rewrites)
                 if [item.digest for item in new.sent] == [item.digest for item in record.latest]:
                     draft.set_head(slot, replace(record, seen=new.seen, rewrites=new.rewrites))
-                    self._absorbed(slot, new.rewrites or record.rewrites)
+                    self._credit_rewrite(slot, new.rewrites or record.rewrites)
                 else:
                     self._heads[slot] = new
 
@@ -110,17 +111,17 @@ class Reconciler:
             repaired = old.repairs or any(edit.source is not None for edit in old.edits)
             if not repaired and layout.signature(record) == layout.signature(old):
                 draft.turns[number] = record
-                self._absorbed(number, [edit.extension for edit in old.edits])
+                self._credit_rewrite(number, [edit.extension for edit in old.edits])
                 draft.activities += activities
             else:
                 self._adopted[number] = record, activities
 
-    def _absorbed(self, slot: int, rewrites: Sequence[str]) -> None:
+    def _credit_rewrite(self, slot: int, rewrites: Sequence[str]) -> None:
         """Credit a rewrite with a change that never reaches the model, since the rewrite removes it."""
         if rewrites:
             self._draft.changes.append(PrefixChange(slot, "", repaired_by=rewrites[0]))
 
-    def _widen(self, limit: int) -> int:
+    def _with_coupled_turns(self, limit: int) -> int:
         """Move the limit back to any restored turn that traded context with a turn being released."""
         draft = self._draft
         for number in reversed(range(min(limit, len(draft.turns)))):
@@ -160,8 +161,10 @@ class Reconciler:
             with repair.guarded():
                 try:
                     answer = repair.notes_for(drift, self._draft.prompt.capabilities)
-                except Unrepairable as refusal:
-                    answer = refusal  # it is no fault of the extension, so it must not pass through the guard
+                except Unrepairable as obstacle:
+                    answer = (
+                        obstacle  # it is no fault of the extension, so it must not pass through the guard
+                    )
             if isinstance(answer, Unrepairable):
                 raise answer
             if answer is None:

@@ -16,7 +16,7 @@ from cachefixd.prompt.head import Section
 from cachefixd.prompt.parameters import server_may_clear_results
 from cachefixd.prompt.turns import Turn
 
-EVERY_SOURCE = 1 << 30
+NO_LIMIT = 1 << 30
 
 
 def rewrite_turn(
@@ -60,7 +60,7 @@ def rewrite_head(
     return HeadRecord(section.seen, items, tuple(changed_by))
 
 
-def adopt(record: TurnRecord, turn: Turn, limit: int = EVERY_SOURCE) -> tuple[TurnRecord, list[int]]:
+def adopt(record: TurnRecord, turn: Turn, limit: int = NO_LIMIT) -> tuple[TurnRecord, list[int]]:
     """Take the client's version of a turn, and say which of its blocks are new.
 
     Blocks that are still there keep their edits. What repairs added stays only for slots before `limit`.

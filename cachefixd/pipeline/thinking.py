@@ -22,9 +22,7 @@ class Sent(NamedTuple):
 
 class Difference(NamedTuple):
     slot: int  # the first that is now sent in another form
-    released: (
-        str  # an extension whose edit is no longer sent; empty if all that differs is the client's doing
-    )
+    extension: str  # one whose edit is no longer sent; empty if all that differs is the client's doing
 
 
 def difference(before: Sent, draft: Draft) -> Difference | None:
@@ -44,8 +42,10 @@ def difference(before: Sent, draft: Draft) -> Difference | None:
 
 
 def drop_unbound(draft: Draft, changed: Difference | None) -> None:
-    if changed and changed.released:
-        draft.turns = layout.without_thinking_after(changed.slot, draft.turns, draft.prompt, changed.released)
+    if changed and changed.extension:
+        draft.turns = layout.without_thinking_after(
+            changed.slot, draft.turns, draft.prompt, changed.extension
+        )
 
 
 def _loaded(head: HeadRecord) -> list[bytes]:

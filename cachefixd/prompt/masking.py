@@ -37,7 +37,7 @@ class Origin(Enum):
 def mask(text: str, origin: Origin) -> str:
     """`text`, which may hold several wrapped reminders, as it may be stored."""
     pieces = reminders.TAG.split(text)
-    # The tags have the odd places.
+    # Splitting gives texts and tags in turn, and the tags stay as they are.
     pieces[::2] = [_mask_piece(piece, origin) for piece in pieces[::2]]
     return "".join(pieces)
 

@@ -41,6 +41,11 @@ class Unit(NamedTuple):
     text: str
     start: int
 
+    def may_be_kept(self, from_claude_code: bool) -> bool:
+        """Whether it may still be sent once it has changed or gone. A program's facts are its own text."""
+        is_programs = self.kind is Kind.FACTS and self.name != _GIT_STATUS and not from_claude_code
+        return self.kind.is_clients_own and not is_programs
+
     @property
     def end(self) -> int:
         return self.start + len(self.text)
@@ -50,9 +55,10 @@ class Unit(NamedTuple):
         return self.text.rpartition("\n")[2]
 
 
+_GIT_STATUS = "the git status"
 _SELF_DELIMITING = {
-    "bookkeeping": (wording.BOOKKEEPING, Kind.BOOKKEEPING, "a counter"),
-    "git": (wording.GIT_STATUS, Kind.FACTS, "the git status"),
+    "bookkeeping": (wording.BOOKKEEPING, Kind.BOOKKEEPING, ""),
+    "git": (wording.GIT_STATUS, Kind.FACTS, _GIT_STATUS),
     "environment": (wording.ENVIRONMENT, Kind.FACTS, "the environment"),
     "model": (wording.MODEL_NAME, Kind.FACTS, "the name of the model"),
     "email": (wording.USER_EMAIL, Kind.FACTS, "the user's email address"),
@@ -84,7 +90,19 @@ def is_bookkeeping(texts: list[str]) -> bool:
 def split_system(text: str, *, from_claude_code: bool) -> list[Unit]:
     """The units of one block of a system prompt."""
     sections = _default_sections(text) if from_claude_code and wording.DEFAULT_PROMPT.match(text) else []
-    return sections + _split(text, sections[-1].end if sections else 0)
+    rest = _split(text, sections[-1].end if sections else 0)
+    return sections + [
+        each for unit in rest for each in (_split_off_ending(unit, text) if sections else [unit])
+    ]
+
+
+def _split_off_ending(unit: Unit, text: str) -> list[Unit]:
+    """Separate the default prompt's last sections from what a user has appended to them."""
+    found = wording.PROMPT_ENDING.match(unit.text) if unit.kind is Kind.OTHER else None
+    if not found:
+        return [unit]
+    cut = unit.start + found.end()
+    return _unit(Kind.FRAMING, "", text, unit.start, cut) + _unit(Kind.OTHER, "", text, cut, unit.end)
 
 
 def _default_sections(text: str) -> list[Unit]:
@@ -104,8 +122,13 @@ def _default_sections(text: str) -> list[Unit]:
 
 
 def _split(text: str, start: int) -> list[Unit]:
-    headings = list(wording.FILE_HEADING.finditer(text, start))
     announced = wording.FILES_FOLLOW.search(text, start)
+    headings = [
+        heading
+        for heading in wording.FILE_HEADING.finditer(text, start)
+        if wording.INSTRUCTION_FILE.search(heading[0])
+        or (announced and announced.start() < heading.start() and heading["path"].endswith(".md"))
+    ]
     if not headings and not (announced and announced[0] == "# claudeMd"):
         return _without_files(text, start, len(text))
     first = headings[0].start() if headings else announced.end() if announced else start
@@ -145,7 +168,14 @@ def _without_files(text: str, start: int, end: int) -> list[Unit]:
             name = each["label"].lower()
         elif kind is Kind.LISTING:
             name = "the list of skills" if "skills" in each["heading"] else "the list of agent types"
-        units += _open_ended(text, start, each.start())
+        elif kind is Kind.BOOKKEEPING:
+            name = each[0][:12]
+        gap = _open_ended(text, start, each.start())
+        if kind is Kind.FRAMING and each["opening"]:
+            if gap:  # the line is part of a person's text, however it begins
+                continue
+            name = f'the line that begins "{each["opening"]}"'
+        units += gap
         units.append(Unit(kind, name, each[0], each.start()))
         start = each.end()
     return units + _open_ended(text, start, end)

@@ -1,7 +1,7 @@
 """How to recognise the text that Claude Code itself writes into a prompt.
 
-Recognised text may be stored, stripped, or kept after the client has dropped it. So each pattern is strict:
-it must end where the client's words end, and whatever it does not match counts as a person's text.
+Recognised text may be stored, stripped, or kept after the client has dropped it. Whatever these patterns do
+not match counts as a person's text, so a wording that is missing here costs a miss, and does no harm.
 """
 
 import re
@@ -43,12 +43,24 @@ CLOCK = rf"""
       (?:\ is(?:\ now)?:? | :) \ (?=.*\d) (?: [\d:/.,()+\ -] | (?:{_CALENDAR_WORD})(?![a-z]) ){{4,60}} )
 """
 
+# Any line that speaks of the present moment, and the dates and times in such a line.
+MENTIONS_NOW = re.compile(
+    r"current[\w ()]{0,12}(?:time|date)|\b(?:date )?today(?:'s date| is|:)|\b(?:time|is) now\b", re.IGNORECASE
+)
+DATE_OR_TIME = re.compile(
+    r"""\d{1,4}[-/.]\d\d?[-/.]\d{1,4} | \d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?:\ ?[ap]m\b)?
+      | \b(?:mon|tue|wed|thu|fri|sat|sun)(?:day|sday|nesday|rsday|urday)?\b
+      | \b(?:\d\d?\ )?(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}(?:\ \d\d?,?)?\ \d{4}""",
+    re.IGNORECASE | re.VERBOSE,
+)
+
 GIT_STATUS = r"""
     (?: gitStatus:.* | \#\ gitStatus (?:\nThis\ is\ the\ git\ status.*)? )
     (?= \n+ (?:Current\ branch|Status): )
     (?: \n+ (?: Current\ branch | Main\ branch[^:\n]* | Git\ user ) :.* )*
-    (?: \n+ Status: (?: \n (?: [ MTADRCU?!]{1,2}\ .+ | \(clean\) | \.\.\.\ \(truncated.* ) )* )?
-    (?: \n+ Recent\ commits: (?: \n [0-9a-f]{4,}\ .* )* )?
+    (?: \n+ Status: (?: \n (?: [ MmTADRCU?!]{1,2}\ .+ | \(clean\) ) )*
+        (?: (?:\n.{0,3})? \n \.\.\.\ \(truncated.* )? )?
+    (?: \n+ Recent\ commits: (?: \n (?: [0-9a-f]{4,}\  | gpg:\  | Good\ "git"\  ) .* )* )?
 """
 
 _ENVIRONMENT_FACT = r"""
@@ -70,14 +82,16 @@ LISTING = r"""
     (?: \n+ -\ .+ (?: \n (?!-\ ) .+ )* )+
 """
 
-# Single lines that frame or follow the sections above, known by how they begin.
-_OPENINGS = (
-    "As you answer the user's questions",
-    "Codebase and user instructions are shown below",
-    "IMPORTANT: this context may or may not be relevant",
-    "Claude Code attached this context automatically",
-    "When you launch multiple agents",
-    # The system prompt's last sections. Text that a user appends follows them without a heading.
+# Single lines that frame the sections above, known by how they begin.
+FRAMING = r"""
+    \ * (?P<opening>
+        As\ you\ answer\ the\ user's\ questions | Codebase\ and\ user\ instructions\ are\ shown\ below
+      | IMPORTANT:\ this\ context\ may\ or\ may\ not\ be\ relevant | When\ you\ launch\ multiple\ agents
+      | Claude\ Code\ attached\ this\ context\ automatically ) .*
+    | \#\ claudeMd | Tool\ loaded\.
+"""
+# The same for the default system prompt's last sections, which a user's text may follow without a heading.
+_PROMPT_OPENINGS = (
     "When working with tool results",
     "When the conversation grows long",
     "When you have enough information to act",
@@ -89,17 +103,16 @@ _OPENINGS = (
     "Do not call the AgentTool unless",
     "Do not use workflows or deep-research unless",
 )
-FRAMING = rf"""
-      \ *(?:{"|".join(map(re.escape, _OPENINGS))}).*
-    | \#\ (?: claudeMd | Context\ management | Delivering\ work | Corrections )
-    | Tool\ loaded\.
-"""
-
-# These have no end of their own. They run to the next section, or to the end of the text.
-FILE_HEADING = re.compile(
-    r"^Contents\ of\ (?P<path>.+?\.(?i:md|mdc|txt)|.+?(?=\ \(.*(?:instructions|memory)))(?:\ \(.*\))?:$",
+PROMPT_ENDING = re.compile(
+    rf"""(?: \s* (?: (?:{"|".join(map(re.escape, _PROMPT_OPENINGS))}).*
+                  | \#\ (?:Context\ management|Delivering\ work|Corrections)$ ) )+""",
     _FLAGS,
 )
+
+# These have no end of their own. They run to the next section, or to the end of the text.
+FILE_HEADING = re.compile(r"^Contents\ of\ (?=.{1,1000}:$)(?P<path>.+?)(?P<about>\ \([^(\n]*\))?:$", _FLAGS)
+# Without the line that announces them, only these count as instruction files.
+INSTRUCTION_FILE = re.compile(r"(?:CLAUDE[\w.]*|AGENTS|MEMORY)\.md\b|/\.claude/| \(.*(?:instructions|memory)")
 FILES_FOLLOW = re.compile(r"^(?:\#\ claudeMd$|Codebase\ and\ user\ instructions.*)", _FLAGS)
 AFTER_FILES = re.compile(
     r"^(?:\#\ (?:userEmail|currentDate|gitStatus)$|gitStatus:|\ +IMPORTANT:\ this\ context)", _FLAGS
@@ -110,7 +123,8 @@ HOOK_OR_MCP = re.compile(
     rf"|{re.escape(MCP_HEADING)}$)",
     _FLAGS,
 )
-TOOL_HOOKS = ("PreToolUse", "PostToolUse")
+# Claude Code leaves out this hook's output when it resumes a session.
+PRUNED_HOOK = "PreToolUse"
 
 IDENTITY = re.compile(r"You are (?:Claude Code, Anthropic's|a Claude agent, built on Anthropic's) [^\n]*")
 DEFAULT_PROMPT = re.compile(r"\s*You are an (?:interactive (?:agent|CLI tool)|agent working with the user)")
@@ -124,7 +138,8 @@ PROMPT_SECTION = re.compile(
 )
 # Lines of a built-in tool's description that come from the user's agents, skills, sandbox or settings.
 USER_TEXT_IN_TOOL = re.compile(
-    r"""^(?: -\ [^\s:]+:\ .*\(Tools:\ .*\) | \ *(?:Filesystem|Network):\ \{.* )$
+    r"""^Available\ agent\ types (?s:.*) \(Tools:\ .{0,2000}\)$
+      | ^\ *(?:Filesystem|Network):\ \{.*
       | (?: <available_skills> | ^Available\ (?:Commands|skills): ) (?s:.*)
       | (?<=\ with:\n) (?! Co-Authored-By:\ Claude | .*Generated\ with\ \[Claude\ Code\] | \ *$ ) .+""",
     _FLAGS,

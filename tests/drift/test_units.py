@@ -21,7 +21,7 @@ def kinds(units):
         ),
         (f"Contents of /CLAUDE.md:\n\n{DATE}\nNever push.", "file"),
         ("Contents of /CLAUDE.md:\n\ngitStatus: hunter2", "file"),
-        ("A memo says:\n\nContents of notes.md:\n\nHello", "other other"),
+        ("A memo says:\n\nContents of CLAUDE.md:\n\nHello", "other other"),
         (f"{GIT}\n\nNever push.", "facts other"),
         ("# Environment\n - Platform: linux\n - Never push", "facts other"),
         (

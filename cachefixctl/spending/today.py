@@ -23,15 +23,16 @@ from cachefixd.base.files import make_private_folder, write_atomically
 from cachefixd.base.locks import Busy, FileLock
 from cachefixd.base.status_files import PACE_SECONDS, local_day
 
+LOCK_WAIT_SECONDS = 10
 KEPT_SECONDS = 35 * 86_400
 
 
 def count_and_save(prices: Prices) -> None:
-    """For the Claude Code folder in use. It does nothing while another count is running."""
+    """For the Claude Code folder in use. It gives up if another count is taking long."""
     folder = folders.claude_dir()
     saved = Path(totals_file(folder))
     make_private_folder(saved.parent)
-    with suppress(Busy), FileLock(saved.with_suffix(".lock"), wait=0):
+    with suppress(Busy), FileLock(saved.with_suffix(".lock"), LOCK_WAIT_SECONDS):
         os.nice(10)
         threads, now = history.load([Path(folder)]).threads, time.time()
         write_atomically(saved, msgspec.json.encode({"plans": _by_plan(threads, prices, now)}))

@@ -13,7 +13,7 @@ import pytest
 
 from cachefixctl.hooks import catalog
 from cachefixctl.hooks.options import Options
-from cachefixctl.hooks.statusline import data, money
+from cachefixctl.hooks.statusline import data
 from cachefixctl.simulator import Quota, Simulator, serve
 from cachefixd.base import paths, status_files
 from tests.app.upstream import ask, serving
@@ -292,7 +292,6 @@ def test_without_the_daemon_today_is_counted_from_the_transcripts(at_noon):
 
 def test_without_the_daemon_plans_are_kept_apart(at_noon):
     write_config('[statusline]\nsegments = ["today"]')
-    save(f"{money.totals_file(str(paths.claude_dir()))}.started", "")  # so that no count starts by itself
     sessions = [transcript_of(name, (5, dollars)) for name, dollars in (("key", 3), ("max", 6), ("team", 9))]
     for handed, days in zip(sessions[1:], (1, 2), strict=True):
         handed["rate_limits"] = {"seven_day": {"used_percentage": 1, "resets_at": later(days * 1440)}}

@@ -10,7 +10,7 @@ from cachefixd.base import folders, status_files
 MAX_DOLLARS = 1e6
 WEEK = 7 * 86_400
 # How old the transcripts' totals may get while this session is working, and while it is not.
-BUSY_SECONDS, IDLE_SECONDS = 30, 300
+BUSY_SECONDS, IDLE_SECONDS = 15, 300
 # The client has `rate_limits` only after a reply. Their absence shows billing only this soon after one.
 JUST_REPLIED_SECONDS = 120
 BILLED = "billed"
@@ -47,8 +47,11 @@ def transcript_totals(given: Json, path: str, now: float) -> Json:
         return {}
     saved = totals_file(folder)
     try:
-        plan = _plan(given, session_id, path, now)
-        if _count_is_due(saved, path, now):
+        before = string(files.read_json(plan_file(session_id)), "plan")
+        plan = _plan(given, before, path, now)
+        if plan != before:  # transcripts do not tell the plan, so it is saved for the count
+            _write(plan_file(session_id), fastjson.dump({"plan": plan}))
+        if plan != before or _count_is_due(saved, path, now):
             _start_count(saved)
     except OSError:  # without a state folder there is nowhere to keep a count
         return {}
@@ -69,24 +72,19 @@ def plan_file(session_id: str) -> str:
     return files.own_path(f"today-v1/session-{session_id}.json")
 
 
-def _plan(given: Json, session_id: str, path: str, now: float) -> str:
-    """Who pays for a session, as far as the client shows it; empty if it never has.
-
-    Transcripts do not tell, so it is saved for the count. Subscriptions differ in their weekly reset.
-    """
-    saved = string(files.read_json(plan_file(session_id)), "plan")
-    plan = saved
+def _plan(given: Json, before: str, path: str, now: float) -> str:
+    """Who pays for a session, as far as the client shows it. Subscriptions differ in their weekly reset."""
     if given.get("rate_limits"):
         reset = int(number(given, "rate_limits", "seven_day", "resets_at"))
-        if reset or saved in ("", BILLED):
-            plan = f"subscription {reset % WEEK}"
-    elif saved != BILLED and (call := transcript.last_call(path)):
-        plan = BILLED if now - fastjson.epoch(call.timestamp) < JUST_REPLIED_SECONDS else saved
-    if plan != saved:
-        from cachefixd.base.files import write_atomically
+        return f"subscription {reset % WEEK}" if reset or before in ("", BILLED) else before
+    call = None if before == BILLED else transcript.last_call(path)
+    return BILLED if call and now - fastjson.epoch(call.timestamp) < JUST_REPLIED_SECONDS else before
 
-        write_atomically(plan_file(session_id), fastjson.dump({"plan": plan}))
-    return plan
+
+def _write(path: str, content: bytes) -> None:
+    from cachefixd.base.files import write_atomically
+
+    write_atomically(path, content)
 
 
 def _count_is_due(saved: str, path: str, now: float) -> bool:
@@ -99,9 +97,7 @@ def _count_is_due(saved: str, path: str, now: float) -> bool:
 
 
 def _start_count(saved: str) -> None:
-    from cachefixd.base.files import write_atomically
-
-    write_atomically(f"{saved}.started", b"")
+    _write(f"{saved}.started", b"")
     # -P keeps the project's files out of the imports. The client waits for our output to close, so the
     # child gets none of it.
     argv = [sys.executable, "-P", "-m", "cachefixctl", "statusline", "--count-today"]

@@ -6,7 +6,7 @@ from cachefixctl.daemon import client
 from cachefixctl.term.layout import print_json, print_lines
 from cachefixctl.term.output import json_option
 from cachefixctl.term.since import since_option
-from cachefixctl.views.savings import BILLING_KINDS, period_lines
+from cachefixctl.views.savings import SavingsReport, period_lines
 from cachefixd.accounting import history
 from cachefixd.accounting.reports import Effects
 from cachefixd.base import paths
@@ -27,7 +27,6 @@ def command(since: float, as_json: bool) -> None:
     state_dir = paths.state_dir()
     found, start = history.effects_since(state_dir, since), max(since, history.kept_from(state_dir))
     if as_json:
-        billed, subscription = (found.get(kind, Effects()) for kind in BILLING_KINDS)
-        print_json({"since": start, "billed": billed, "subscription": subscription})
+        print_json(SavingsReport(start, found.get("billed", Effects()), found.get("subscription", Effects())))
     else:
         print_lines(period_lines(found, start, shortened=start > since))

@@ -3,6 +3,8 @@
 import time
 from collections.abc import Mapping
 
+import msgspec
+
 from cachefixctl.term.figures import dollars
 from cachefixctl.term.layout import bold, columns, counted
 from cachefixctl.term.prose import paragraph
@@ -13,6 +15,12 @@ from cachefixd.app.control.reports import Stats, Status
 
 BILLING_KINDS: tuple[Billing, ...] = ("billed", "subscription")
 _TITLES = {"billed": "Billed calls", "subscription": "Subscription calls, at list prices"}
+
+
+class SavingsReport(msgspec.Struct):
+    since: float  # later than was asked, if older records have been dropped
+    billed: Effects
+    subscription: Effects  # its dollars are quota at list prices
 
 
 def amount(value: float | None, billing: Billing) -> str:

@@ -1,6 +1,7 @@
 """Reading a reply's usage while it is relayed to the client."""
 
 from collections.abc import AsyncGenerator, Callable
+from dataclasses import replace
 
 from cachefixd.accounting.tap import ResponseUsage, UsageTap
 from cachefixd.api.call import Call
@@ -39,9 +40,13 @@ class WatchedReply:
         async for chunk in self._exchange.response.body:
             awaited -= len(chunk)
             if awaited == 0 or (_LAST_EVENT in chunk[-_LAST_EVENT_REACH:] and chunk.endswith(b"\n\n")):
+                await self._await_plan()
                 self.feed(chunk)
                 self.finish()
             yield chunk
+            if self._exchange.await_plan:
+                await self._await_plan()
+        await self._await_plan()
         self.finish()
         if plan := self._exchange.standing:
             await self._delivery.wait_until_stored(plan)
@@ -49,10 +54,9 @@ class WatchedReply:
     def feed(self, chunk: bytes) -> None:
         if self._read:
             return
-        if not self._begun:
+        if not self._begun and (plan := self._exchange.standing):
             self._begun = True
-            if plan := self._exchange.standing:
-                self._delivery.began(plan)
+            self._delivery.began(plan)
         self._tap.feed(chunk)
 
     def finish(self) -> None:
@@ -65,3 +69,9 @@ class WatchedReply:
         call = self._post_processor.finish(self._exchange, self._read)
         if self._finished:
             self._finished(call)
+
+    async def _await_plan(self) -> None:
+        """Only an upstream that answers within milliseconds is quicker than the plan."""
+        if self._exchange.await_plan:
+            plan = await self._exchange.await_plan()
+            self._exchange = replace(self._exchange, plan=plan, standing=plan, await_plan=None)

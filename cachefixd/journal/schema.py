@@ -110,11 +110,12 @@ CREATE TABLE IF NOT EXISTS uses (
 
 
 def _to_format_2(db: sqlite3.Connection) -> None:
-    """Give each request its proof and its `ending`, and take out the text that may no longer be stored."""
+    """Give each request its proof, `opening` and `ending`, and take out text that may not be stored."""
     db.execute("ALTER TABLE requests ADD COLUMN ending BLOB")
+    db.execute("ALTER TABLE requests ADD COLUMN opening BLOB NOT NULL DEFAULT x''")
     db.execute("DELETE FROM uses")
-    # Depth, replies and proof of each request. A parent has a lower id than its children.
-    known: dict[int, tuple[int, tuple[str, ...], tuple[int, str] | None]] = {}
+    # Depth, replies, proof and opening of each request. A parent has a lower id than its children.
+    known: dict[int, tuple[int, tuple[str, ...], tuple[int, str] | None, bytes]] = {}
     for (identity,) in db.execute("SELECT id FROM requests ORDER BY id").fetchall():
         parent, node, encoded = db.execute(
             "SELECT parent, node, delta FROM requests WHERE id = ?", (identity,)
@@ -123,21 +124,24 @@ def _to_format_2(db: sqlite3.Connection) -> None:
             request, delta = decode_request(node), delta_decoder(db).decode(encoded)
         except UNDECODABLE:
             continue  # it is passed over when it is next read
-        depth, answers, witnessed = known.get(parent, (0, (), None))
+        depth, answers, witnessed, inherited = known.get(parent, (0, (), None, b""))
+        opening = request.key if request.depth < 2 else inherited if depth else b""
         if answers and request.depth > depth:
             witnessed = depth + 1, answers[-1]
-        known[identity] = request.depth, request.answers, witnessed
+        known[identity] = request.depth, request.answers, witnessed, opening
         turns = {number: _masked(record) for number, record in delta.turns.items()}
         db.execute(
-            "UPDATE requests SET node = ?, delta = ?, ending = ? WHERE id = ?",
+            "UPDATE requests SET node = ?, delta = ?, ending = ?, opening = ? WHERE id = ?",
             (
-                encode_request(replace(request, witnessed=witnessed)),
+                encode_request(replace(request, witnessed=witnessed, opening=opening)),
                 write_delta(db, request.conversation, replace(delta, turns=turns)),
                 ending_of(request.head, request.tail) if request.rules else None,
+                opening,
                 identity,
             ),
         )
     delete_unused_texts(db)
+    db.execute("CREATE INDEX requests_by_opening ON requests (opening) WHERE key IS NOT NULL")
     db.execute("CREATE INDEX requests_by_ending ON requests (ending) WHERE ending IS NOT NULL")
 
 

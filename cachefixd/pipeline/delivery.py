@@ -1,7 +1,7 @@
 """Sending a request: when its edits are committed, and when they are taken back.
 
 1. A request with a new edit is committed to the journal before it is sent. Any other is stored while its
-   reply streams.
+   reply streams. If a quick check shows that it needs no edit at all, it is even planned after it is sent.
 2. If the upstream refuses the request, the commit is withdrawn, and the request is sent again: first
    without its new edits, then without any. A refusal is not billed, so this costs nothing.
 3. Only if such a try succeeds do the extensions concerned rest in that conversation.
@@ -22,9 +22,11 @@ from cachefixd.extension_api.exchange import Exchange
 from cachefixd.journal.records import RequestState
 from cachefixd.pipeline import api_errors
 from cachefixd.pipeline.api_errors import ApiError
+from cachefixd.pipeline.late_plan import LatePlan
 from cachefixd.pipeline.pipeline import Pipeline
 from cachefixd.prompt.caller import Caller
 from cachefixd.proxy.messages import Request, Response, Sender
+from cachefixd.proxy.tasks import beside
 from cachefixd.storage.background import BackgroundQueue
 
 # An error that is longer than this is relayed without being read to its end.
@@ -46,7 +48,24 @@ class Delivery:
     ) -> None:
         """Calls `relay` once, with the answer for the client. `counting` is for `count_tokens`."""
         caller, started = Caller.of(request.headers), self._clock()
-        plan = await self._first_plan(request, caller, started, counting)
+        deliver = partial(self._deliver, request, caller, started, relay, counting)
+        if not counting and await self._pipeline.may_send_early(request, caller, started):
+            late = LatePlan(partial(self._late_plan, request, caller, started))
+            async with beside(late.run):
+                await deliver(None, late)
+        else:
+            await deliver(await self._first_plan(request, caller, started, counting), None)
+
+    async def _deliver(
+        self,
+        request: Request,
+        caller: Caller,
+        started: float,
+        relay: Callable[[Exchange], Awaitable[None]],
+        counting: bool,
+        plan: Plan | None,
+        late: LatePlan | None,
+    ) -> None:
         # The first error that was about the client's own request. It may need the wording to recover.
         clients_error = None
         try:
@@ -54,6 +73,8 @@ class Delivery:
                 outgoing = _edited(request, plan)
                 async with self._upstream.send(outgoing) as response:
                     status = response.status
+                    if late and (late.is_made or status != 200):
+                        plan, late = await late.result(), None
                     if plan and api_errors.is_refusal(status):
                         response, error = await _read_error(response)
                         clients_error = clients_error or (response if error.is_clients_own else None)
@@ -70,8 +91,11 @@ class Delivery:
                             await self._withdraw(plan)
                             plan = None
                     standing, plan = plan, None
+                    answered, await_plan = self._clock(), late.result if late else None
                     await relay(
-                        Exchange(request, outgoing, response, caller, sent, standing, started, self._clock())
+                        Exchange(
+                            request, outgoing, response, caller, sent, standing, started, answered, await_plan
+                        )
                     )
                     return
         finally:
@@ -120,6 +144,13 @@ class Delivery:
         self._index.remember(plan.state, now)
         if len(self._failures) and (error := self._suspected(plan)):
             return await self._take_back(plan, error, counting) or plan
+        return plan
+
+    async def _late_plan(self, request: Request, caller: Caller, now: float) -> Plan | None:
+        incoming = await self._pipeline.read(request, caller, now)
+        plan = await self._pipeline.decide_late(incoming) if incoming else None
+        if plan:
+            self._index.remember(plan.state, now)
         return plan
 
     async def _take_back(self, refused: Plan, error: ApiError, counting: bool) -> Plan | None:

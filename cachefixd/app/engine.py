@@ -10,6 +10,7 @@ from pathlib import Path
 import trio
 
 from cachefixd.api.call import Call
+from cachefixd.api.hosts import is_anthropic
 from cachefixd.api.prices import Prices
 from cachefixd.app.post_call import PostProcessor
 from cachefixd.app.watched_reply import WatchedReply
@@ -67,6 +68,7 @@ class Engine:
         self._context.prices = Prices(settings.prices)
         self._context.upstream, self._context.paused = settings.proxy.upstream, settings.paused
         self.gate.configure(settings.budget)
+        self.delivery.behind_gateway = not is_anthropic(settings.proxy.upstream)
         self.registry.configure(settings.options)
         self.pipeline.configure(paused=settings.paused, memory_bytes=settings.state.memory_mb * (1 << 20))
 

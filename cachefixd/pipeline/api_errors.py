@@ -9,11 +9,14 @@ from typing import NamedTuple
 
 from cachefixd.edits.plan import Plan
 
-# After this many server errors in a row, an edited request is tried without its new edits.
+# After this many server errors from a gateway, a request is tried without its new edits. After twice as
+# many, it is tried without any. The API itself refuses only with a 4xx, so its server errors never count.
 REPEATS = 3
 
 # About the credential, the balance, the pace or the connection. The body was not looked at.
 _NOT_ABOUT_THE_BODY = (401, 402, 407, 408, 429, 499)
+# Clients retry these by themselves, as they do server errors.
+_MAY_PASS = (409, 425)
 _OVERLOADED = 529
 _ERROR_CODE = re.compile(r'"error_code"\s*:\s*"(\w+)"')
 # The codes of rules that a kept tool list or a tool change can break.
@@ -22,9 +25,14 @@ _TOOL_CODES = ("tool_reference_unresolved", "tool_name_conflict", "available_too
 _UNBOUND = re.compile("bound to a different conversation|not created in this conversation")
 _TOO_LONG = re.compile("prompt is too long|context limit|request_too_large")
 _ACCOUNT_OR_PARAMETER = re.compile(
-    r"credit balance|usage limits"
-    r'|"message": ?"(?!messages\b|tools\b|system\b|cache_control\b|diagnostics\b)[a-z_]+(\.[\w.]+)?: '
+    r"""credit\ balance | usage\ limits | "message":\ ?"
+      (?: model | max_tokens | thinking | output_config | context_management | metadata | tool_choice | stream
+        | temperature | top_[kp] | stop_sequences | speed | service_tier | inference_geo | safeguards )
+      (?:\.[\w.]+)?:\ """,
+    re.VERBOSE,
 )
+# This 400 comes after the model has run.
+_OUTPUT_BLOCKED = "Output blocked by content filtering"
 _NAMES_AN_EDIT = re.compile(
     r"\broles?\b|tool_addition|tool_removal|tool_definition|defer_loading|anthropic-beta|cache_control",
     re.IGNORECASE,
@@ -35,6 +43,13 @@ _THE_APIS_OWN_FAULT = re.compile(r'"type": ?"(api|overloaded|timeout)_error"')
 class ApiError(NamedTuple):
     status: int  # 200 for an error event in a stream
     text: str
+    persistent: bool = (
+        False  # a gateway has failed on this request for so long that any edit may be the cause
+    )
+
+    @property
+    def may_be_billed(self) -> bool:
+        return _OUTPUT_BLOCKED in self.text
 
     @property
     def code(self) -> str | None:
@@ -55,15 +70,25 @@ class ApiError(NamedTuple):
 
 def is_refusal(status: int) -> bool:
     """Whether the request was turned down for what it held. Such a request is never billed."""
-    return 400 <= status < 500 and status not in _NOT_ABOUT_THE_BODY
+    return 400 <= status < 500 and status not in _NOT_ABOUT_THE_BODY + _MAY_PASS
 
 
-def amount_to_refusal(errors: list[ApiError]) -> bool:
-    """Whether a request's server errors look like a gateway that crashes on it, and not like an outage."""
-    last = errors[-1]
+def may_pass(status: int) -> bool:
+    """Whether the same request may well succeed later. Only its repeating casts doubt on our edits."""
+    return status >= 500 or status in _MAY_PASS
+
+
+def suspicion(failures: int, last: ApiError) -> ApiError | None:
+    """After a gateway has failed on a request this often: the error, if the next try should have fewer edits.
+
+    Such a try fails too in an outage, and then costs nothing.
+    """
     crashed = last.status in (500, 501) and not _THE_APIS_OWN_FAULT.search(last.text)
-    repeated = sum(error.status != _OVERLOADED for error in errors) >= REPEATS
-    return crashed or repeated or bool(_NAMES_AN_EDIT.search(last.text))
+    if last.status != _OVERLOADED and (
+        crashed or failures % REPEATS == 0 or _NAMES_AN_EDIT.search(last.text)
+    ):
+        return last._replace(persistent=failures % (2 * REPEATS) == 0)
+    return None
 
 
 def may_be_old_edit(error: ApiError, plan: Plan) -> bool:
@@ -73,7 +98,7 @@ def may_be_old_edit(error: ApiError, plan: Plan) -> bool:
     if error.code in _TOOL_CODES:
         return True
     if not is_refusal(error.status):
-        return bool(_NAMES_AN_EDIT.search(error.text))
+        return error.persistent or bool(_NAMES_AN_EDIT.search(error.text))
     if _UNBOUND.search(error.text):
         # If we saw every turn and let a change of the client's through, that change is the cause.
         seen_all = plan.previous is not None and plan.previous.depth >= plan.incoming.prompt.depth - 1

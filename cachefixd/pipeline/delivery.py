@@ -5,8 +5,8 @@
 2. If the upstream refuses the request, the commit is withdrawn, and the request is sent again: first
    without its new edits, then without any. A refusal is not billed, so this costs nothing.
 3. Only if such a try succeeds do the extensions concerned rest in that conversation.
-4. A server error may have been billed, so it is relayed and never resent. If it looks like a refusal, the
-   client's own retry goes without the edits.
+4. A server error may have been billed, so it is relayed and never resent. If it comes from a gateway and
+   looks like a refusal, the client's own retry goes without the edits.
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -40,8 +40,10 @@ class Delivery:
     def __init__(self, pipeline: Pipeline, upstream: Sender, clock: Callable[[], float]) -> None:
         self.queue = BackgroundQueue()  # of journal writes that no request waits for
         self._pipeline, self._index, self._upstream, self._clock = pipeline, pipeline.index, upstream, clock
-        # The server errors that each edited request has met, by what the client sent.
-        self._failures = LruCache[tuple[str, bytes], list[ApiError]](SUSPECTED_REQUESTS)
+        self.behind_gateway = False
+        # By what the client sent: how often a gateway has failed on the edited request, and the error for
+        # which the next try should have fewer edits.
+        self._failures = LruCache[tuple[str, bytes], tuple[int, ApiError | None]](SUSPECTED_REQUESTS)
 
     async def send(
         self, request: Request, relay: Callable[[Exchange], Awaitable[None]], *, counting: bool
@@ -83,11 +85,11 @@ class Delivery:
                             continue
                         response = clients_error or response
                     else:
-                        if plan and plan.edited and status >= 500:
+                        if plan and plan.edited and api_errors.may_pass(status):
                             response, error = await _read_error(response)
                             self._note_failure(plan, error)
                         sent = plan
-                        if plan and plan.refused and status != 200:  # this does not show our edit at fault
+                        if plan and plan.refused and status != 200:  # the edit was not shown to be the cause
                             await self._withdraw(plan)
                             plan = None
                     standing, plan = plan, None
@@ -99,7 +101,7 @@ class Delivery:
                     )
                     return
         finally:
-            if plan and plan.refused:  # nor does a second try that got no answer
+            if plan and plan.refused:  # the try without the edit got no answer, so it proves nothing
                 await self._withdraw(plan)
 
     def began(self, plan: Plan) -> None:
@@ -157,7 +159,9 @@ class Delivery:
         """The next plan to try, if any has fewer edits and could be accepted."""
         if api_errors.is_refusal(error.status):
             await self._withdraw(refused)
-        plan = await self._pipeline.without_new_edits(refused)
+        if error.may_be_billed:
+            return None
+        plan = None if error.persistent else await self._pipeline.without_new_edits(refused)
         if plan is None and api_errors.may_be_old_edit(error, refused):
             plan = await self._pipeline.without_any_edits(refused)
         if plan:
@@ -168,17 +172,18 @@ class Delivery:
         return plan
 
     def _note_failure(self, plan: Plan, error: ApiError) -> None:
-        key = _failure_key(plan.incoming)
-        self._failures.put(key, [*(self._failures.get(key) or ())[-api_errors.REPEATS :], error])
+        if self.behind_gateway:
+            key = _failure_key(plan.incoming)
+            count = (self._failures.get(key) or (0, None))[0] + 1
+            self._failures.put(key, (count, api_errors.suspicion(count, error)))
 
     def _suspected(self, plan: Plan) -> ApiError | None:
-        """The server error that an earlier try met, if it is time to try without the edits."""
+        """The server error that an earlier try met, if this try should have fewer edits."""
         key = _failure_key(plan.incoming)
-        errors = self._failures.get(key)
-        if not errors or not api_errors.amount_to_refusal(errors):
-            return None
-        self._failures.pop(key)
-        return errors[-1]
+        count, error = self._failures.get(key) or (0, None)
+        if error:
+            self._failures.put(key, (count, None))
+        return error
 
     async def _withdraw(self, plan: Plan) -> None:
         """What the upstream refused was never sent, as far as later requests are concerned."""

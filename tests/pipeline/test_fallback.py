@@ -118,6 +118,7 @@ def test_any_refusal_of_a_new_or_an_old_edit_is_taken_back(rig, status, old):
 
 @pytest.mark.parametrize(("message", "tries"), [("Unknown role in message 4", 1), ("Internal error", 3)])
 def test_after_server_errors_the_clients_retry_goes_without_the_edit(rig, chat, message, tries):
+    rig.configure(proxy={"upstream": "https://gateway.example"})
     chat.say("Task 1: a.py a.py")
     chat.step()
     chat.step()
@@ -129,7 +130,7 @@ def test_after_server_errors_the_clients_retry_goes_without_the_edit(rig, chat, 
     assert [each.status for each in rig.api.log[2:]] == [500] * tries + [200]
 
 
-def test_an_outage_does_not_cost_the_old_edits(rig, chat):
+def test_an_outage_of_the_api_itself_does_not_cost_the_old_edits(rig, chat):
     chat.ask("Task 1: a.py a.py")
     chat.say("Task 2")
     rig.api.script = lambda request: Failure(500, "Internal error")

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from cachefixctl.daemon import client
 from cachefixctl.term.layout import print_json, print_lines
 from cachefixctl.term.output import json_option, say
 from cachefixd.base import paths
+from cachefixd.base.errors import UserError
 
 if TYPE_CHECKING:
     from cachefixd.budget.charges import Charges
@@ -77,9 +79,7 @@ def _current() -> Iterator[tuple["Charges", "BudgetReport"]]:
 
 
 def _enforcers() -> list[str]:
-    from cachefixctl.daemon import client
     from cachefixctl.install import hooks
-    from cachefixd.base.errors import UserError
 
     found = []
     with suppress(UserError):

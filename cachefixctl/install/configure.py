@@ -34,6 +34,8 @@ def change(values: Mapping[tuple[str, ...], object], done: str, *, dry_run: bool
     except client.DaemonDown:
         at_once = all(key[0] == "hooks" for key in values)  # they read the file themselves
         say(done if at_once else f"{done}\ncachefixd is not running, so this applies when it starts.")
+        if any(key[0] == "budget" and value is not None for key, value in values.items()):
+            say("Until then only the budget hook can keep it: see `cachefixctl budget`.")
         for dotted, variable in _among(variables.overrides(os.environ), values).items():
             say(f"Note: {variable} overrules {dotted} for a daemon started from this shell.", err=True)
         return

@@ -63,8 +63,8 @@ def _notes(report: BudgetReport, shown: Sequence[BudgetState], enforcers: Sequen
         yield f"Enforced by {' and '.join(enforcers)}."
     elif report.settings.is_set:
         yield (
-            "Only `cachefixctl run` enforces this now. Start the daemon with `cachefixctl setup`, or run"
-            " `cachefixctl hooks install budget`. If a daemon is running, restart it."
+            "No daemon or hook enforces this now, except under `cachefixctl run`. Run `cachefixctl setup`,"
+            " or `cachefixctl hooks install budget` to do without the daemon."
         )
 
 

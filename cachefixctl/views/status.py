@@ -50,6 +50,10 @@ def warnings(status: Status) -> Iterator[str]:
                 yield f"Quota of {account.label}: {account.warning.message}."
     elif telemetry.warning:
         yield f"Quota: {telemetry.warning.message}."
+    for title in status.budgets_reached:
+        yield f"{title} is reached, so requests are refused. Run `cachefixctl budget`."
+    if status.budget_fault:
+        yield status.budget_fault
     if status.config_error:
         yield f"The last good settings are in force. {status.config_error} Then run `cachefixctl reload`."
     if status.paused:

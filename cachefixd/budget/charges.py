@@ -9,7 +9,7 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -32,19 +32,30 @@ CREATE TABLE charges (
     billed INTEGER NOT NULL, session TEXT, job TEXT, ping INTEGER NOT NULL, unpriced INTEGER NOT NULL,
     tokens INTEGER NOT NULL, started REAL, message TEXT, holder INTEGER
 );
-CREATE INDEX by_account ON charges (account, billed, at, dollars);
 CREATE INDEX by_session ON charges (session, billed, dollars) WHERE session IS NOT NULL;
 CREATE INDEX by_job ON charges (job, dollars) WHERE job IS NOT NULL;
 CREATE INDEX by_time ON charges (at, tokens);
 CREATE INDEX by_message ON charges (message) WHERE message IS NOT NULL;
 CREATE INDEX in_flight ON charges (holder) WHERE holder IS NOT NULL;
-CREATE TABLE grants (
-    name TEXT, owner TEXT, period TEXT, amount REAL NOT NULL, PRIMARY KEY (name, owner, period)
-);
+CREATE TABLE grants (name TEXT NOT NULL, owner TEXT NOT NULL, amount REAL NOT NULL, until REAL);
 CREATE TABLE quotas (account TEXT PRIMARY KEY, reading BLOB NOT NULL);
 CREATE TABLE jobs (id TEXT PRIMARY KEY, dollars REAL NOT NULL, holder INTEGER NOT NULL);
+CREATE TABLE billed_totals (
+    account TEXT, quarter INTEGER, dollars REAL NOT NULL, PRIMARY KEY (account, quarter)
+) WITHOUT ROWID;
 CREATE TABLE marks (name TEXT PRIMARY KEY, value REAL NOT NULL)
 """
+# Adding up a month of calls for each request would be slow, so triggers keep a total for each quarter of an
+# hour. Midnight falls between two quarters in every time zone.
+_QUARTER_SECONDS = 900
+_ADD_TO_TOTALS = f"""
+INSERT INTO billed_totals
+SELECT {{row}}.account, CAST({{row}}.at / {_QUARTER_SECONDS} AS INTEGER), {{sign}}{{row}}.dollars
+WHERE {{row}}.billed
+ON CONFLICT (account, quarter) DO UPDATE SET dollars = round(dollars + excluded.dollars, 9);
+"""
+_ADD, _SUBTRACT = _ADD_TO_TOTALS.format(row="new", sign="+"), _ADD_TO_TOTALS.format(row="old", sign="-")
+_TRIGGERS = {"INSERT": _ADD, "DELETE": _SUBTRACT, "UPDATE": _SUBTRACT + _ADD}
 
 
 class Charge(NamedTuple):
@@ -74,6 +85,8 @@ _VALUES = ", ".join("?" * len(Charge._fields))
 def _create(db: sqlite3.Connection) -> None:
     for statement in _SCHEMA.split(";"):
         db.execute(statement)
+    for change, body in _TRIGGERS.items():
+        db.execute(f"CREATE TRIGGER after_{change} AFTER {change} ON charges BEGIN {body} END")
     folder = Path(db.execute("PRAGMA database_list").fetchone()[2]).parent
     for noon, dollars in _released_ping_totals(folder / PINGS_FILE_NAME):
         Charges(db).reserve(Charge(noon, dollars, UNKNOWN, billed=False, ping=True))
@@ -152,7 +165,14 @@ class Charges:
         return {row[0] for row in self._db.execute("SELECT started FROM charges WHERE at >= ?", (since,))}
 
     def of_account(self, account: str, start: float, end: float) -> Total:
-        return self._total("account IN (?, '') AND billed = 1 AND at >= ? AND at < ?", account, start, end)
+        """Billed dollars from one midnight to another."""
+        (dollars,) = self._db.execute(
+            "SELECT total(dollars) FROM billed_totals"
+            " WHERE account IN (?, '') AND quarter >= ? AND quarter < ?",
+            (account, start // _QUARTER_SECONDS, end // _QUARTER_SECONDS),
+        ).fetchone()
+        condition = "account IN (?, '') AND billed AND at >= ? AND at < ?"
+        return Total(max(dollars, 0.0), self._in_flight(condition, account, start, end))
 
     def of_session(self, session: str) -> Total:
         return self._total("session = ? AND billed = 1", session)
@@ -163,10 +183,15 @@ class Charges:
     def of_pings(self, start: float, end: float) -> Total:
         return self._total("ping AND at >= ? AND at < ?", start, end)
 
-    def active(self, column: Literal["account", "session"], since: float) -> list[str]:
-        """Those with a billed call since then, the latest first."""
+    def billed_accounts(self, since: float) -> list[str]:
+        """Those that have been used since then, the latest first."""
+        query = "SELECT account FROM billed_totals WHERE quarter >= ? GROUP BY 1 ORDER BY max(quarter) DESC"
+        return [row[0] for row in self._db.execute(query, (since // _QUARTER_SECONDS,))]
+
+    def billed_sessions(self, since: float) -> list[str]:
+        """Those that have been used since then, the latest first."""
         rows = self._db.execute(
-            f"SELECT {column} FROM charges WHERE at >= ? AND {column} NOT NULL AND billed"
+            "SELECT session FROM charges WHERE at >= ? AND session NOT NULL AND billed"
             " GROUP BY 1 ORDER BY max(at) DESC",
             (since,),
         )
@@ -176,16 +201,16 @@ class Charges:
         query = "SELECT count(*) FROM charges WHERE at >= ? AND unpriced AND (billed OR job NOT NULL)"
         return int(self._db.execute(query, (since,)).fetchone()[0])
 
-    def granted(self, name: str, owner: str, period: str) -> float:
-        query = "SELECT total(amount) FROM grants WHERE name = ? AND owner IN (?, '') AND period = ?"
-        return float(self._db.execute(query, (name, owner, period)).fetchone()[0])
-
-    def grant(self, name: str, owner: str, period: str, amount: float) -> None:
-        self._db.execute(
-            "INSERT INTO grants VALUES (?, ?, ?, ?)"
-            " ON CONFLICT (name, owner, period) DO UPDATE SET amount = amount + excluded.amount",
-            (name, owner, period, amount),
+    def granted(self, name: str, owner: str, now: float) -> float:
+        rows = self._db.execute(
+            "SELECT total(amount) FROM grants"
+            " WHERE name = ? AND owner IN (?, '') AND (until IS NULL OR until > ?)",
+            (name, owner, now),
         )
+        return float(rows.fetchone()[0])
+
+    def grant(self, name: str, owner: str, amount: float, until: float | None) -> None:
+        self._db.execute("INSERT INTO grants VALUES (?, ?, ?, ?)", (name, owner, amount, until))
 
     def quotas(self) -> dict[str, Quota]:
         """The latest reading of each subscription, by account."""
@@ -219,11 +244,14 @@ class Charges:
 
     def _total(self, condition: str, *values: object) -> Total:
         dollars = self._db.execute(f"SELECT total(dollars) FROM charges WHERE {condition}", values)
+        return Total(dollars.fetchone()[0], self._in_flight(condition, *values))
+
+    def _in_flight(self, condition: str, *values: object) -> float:
         held = self._db.execute(
             f"SELECT holder, dollars FROM charges INDEXED BY in_flight WHERE holder NOT NULL AND {condition}",
             values,
         )
-        return Total(dollars.fetchone()[0], sum(amount for holder, amount in held if _is_running(holder)))
+        return float(sum(amount for holder, amount in held if _is_running(holder)))
 
 
 def _is_running(pid: int) -> bool:

@@ -34,6 +34,8 @@ from cachefixd.storage.store import Store
 # When only the estimates of calls in flight reach a limit, a request waits this long for their real cost.
 WAIT_SECONDS = 120
 POLL_SECONDS = 0.1
+# How often `states` takes in grants and other daemons' spending while no request comes.
+REFRESH_SECONDS = 30
 REMEMBERED_CALLERS = 256
 WARNING_SHARE = 0.8
 
@@ -83,21 +85,31 @@ class Gate:
 
     def configure(self, settings: BudgetSettings) -> None:
         if settings != self._settings:
-            self._must_catch_up, self._states = True, {}
+            self._must_catch_up, self._states, self.fault = True, {}, None
         self._settings = settings
         self.is_on = settings.is_set
 
     async def run(self) -> None:
         try:
-            await self._queue.run()
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._queue.run)
+                while True:
+                    await trio.sleep(REFRESH_SECONDS)
+                    await self.refresh()
         finally:
             self._store.close()
+
+    async def refresh(self) -> None:
+        """Bring `states` up to date. It waits only a few seconds for a slow disk."""
+        if self.is_on:
+            self._queue.add(self._refresh)
+            await self._queue.done()
 
     async def settled(self) -> None:
         await self._queue.done()
 
     def states(self) -> list[BudgetState]:
-        """The accounts' budgets and the job's, as of each one's latest request here. It does not block."""
+        """The accounts' budgets and the job's, as of the latest request or refresh. It does not block."""
         now = self._context.clock()
         return [state for state in self._states.values() if not state.resets_at or now < state.resets_at]
 
@@ -151,6 +163,15 @@ class Gate:
         if self._unwritten:
             with suppress(OSError):  # they stay in memory for the next transaction
                 self._transact(lambda charges, now: None)
+
+    def _refresh(self) -> None:
+        def read(charges: Charges, now: float) -> None:
+            states = limits.account_states(charges, self._settings, now)
+            states += limits.states(charges, self._settings, Spender(None, job=self.job), now)
+            self._states = {(state.name, state.owner): state for state in states if state.owner}
+
+        with suppress(OSError):
+            self._transact(read)
 
     def _try_to_reserve(self, applicant: Applicant) -> Reservation | BudgetState | None:
         """Gives the budget that has no room, if any."""
@@ -262,7 +283,7 @@ class Gate:
                 nearly = f"{state.title} is nearly used: {state.amount(used)} of {state.amount(state.limit)}."
                 notice = Notice(
                     kind="budget",
-                    key=f"{state.name} {state.owner} {state.period} {state.limit} {state.reached}",
+                    key=f"{state.name} {state.owner} {state.resets_at} {state.limit} {state.reached}",
                     message=limits.refusal(state) if state.reached else nearly,
                     account=state.owner_label if state.is_of_account else "",
                     session_id=spender.session,

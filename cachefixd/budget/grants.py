@@ -47,7 +47,7 @@ def choose(states: Sequence[BudgetState], name: str, owner: str) -> BudgetState:
 def give(charges: Charges, state_dir: Path, state: BudgetState, amount: float) -> BudgetState:
     """Allow `amount` more. What the last call went over the limit by is not taken out of it."""
     amount += max(state.used - state.in_flight - state.limit, 0)
-    charges.grant(state.name, state.owner, state.period, amount)
+    charges.grant(state.name, state.owner, amount, state.resets_at)
     raised = msgspec.structs.replace(state, limit=state.limit + amount, granted=state.granted + amount)
     snapshot.update(state_dir, [raised])
     return raised

@@ -37,7 +37,6 @@ class BudgetState(msgspec.Struct, kw_only=True, frozen=True):
     in_flight: float = 0
     granted: float = 0
     resets_at: float | None = None
-    period: str = ""  # names the day, month or quota window, with which a grant ends
 
     @property
     def reached(self) -> bool:
@@ -110,12 +109,12 @@ def states(charges: Charges, settings: BudgetSettings, spender: Spender, now: fl
     ):
         owner = Account.of(spender.account, quota.account, subscriber=True).id
         found += _quota_states(settings, owner, quota, now)
-    return [_with_grants(charges, state) for state in found]
+    return [_with_grants(charges, state, now) for state in found]
 
 
 def account_states(charges: Charges, settings: BudgetSettings, now: float) -> list[BudgetState]:
     """The budgets of every account that has been used this month."""
-    billed = [*filter(None, charges.active("account", month_of(now)[0]))] or [UNKNOWN]
+    billed = [*filter(None, charges.billed_accounts(month_of(now)[0]))] or [UNKNOWN]
     spenders = [*map(Spender, billed), *(Spender(account, billed=False) for account in charges.quotas())]
     return [state for spender in spenders for state in states(charges, settings, spender, now)]
 
@@ -127,15 +126,14 @@ def _dollar_states(
         used, in_flight = total
         return BudgetState(name=name, owner=owner, unit="usd", used=used, in_flight=in_flight, limit=limit)
 
-    periods: list[tuple[Name, float | None, tuple[float, float], str]] = [
-        ("daily", settings.daily_usd, day_of(now), "%Y-%m-%d"),
-        ("monthly", settings.monthly_usd, month_of(now), "%Y-%m"),
+    periods: list[tuple[Name, float | None, tuple[float, float]]] = [
+        ("daily", settings.daily_usd, day_of(now)),
+        ("monthly", settings.monthly_usd, month_of(now)),
     ]
-    for name, limit, (start, end), pattern in periods:
+    for name, limit, (start, end) in periods:
         if limit is not None and spender.billed and spender.account is not None:
             found = state(name, spender.account, limit, charges.of_account(spender.account, start, end))
-            period = time.strftime(pattern, time.localtime(now))
-            yield msgspec.structs.replace(found, resets_at=end, period=period)
+            yield msgspec.structs.replace(found, resets_at=end)
     if settings.session_usd is not None and spender.billed and spender.session:
         yield state("session", spender.session, settings.session_usd, charges.of_session(spender.session))
     if settings.job_usd is not None and spender.job:
@@ -154,7 +152,6 @@ def _quota_states(settings: BudgetSettings, owner: str, quota: Quota, now: float
             used=used,
             limit=limit,
             resets_at=ends(resets_at),
-            period=str(resets_at or day_of(now)[1]),
         )
 
     shares: list[tuple[Name, float | None, Window | None]] = [
@@ -178,8 +175,8 @@ def _share_used(window: Window) -> int:
     return 100 if window.status in REFUSED else min(percent(window.utilization or 0), 100)
 
 
-def _with_grants(charges: Charges, state: BudgetState) -> BudgetState:
-    granted = charges.granted(state.name, state.owner, state.period)
+def _with_grants(charges: Charges, state: BudgetState, now: float) -> BudgetState:
+    granted = charges.granted(state.name, state.owner, now)
     return msgspec.structs.replace(state, granted=granted, limit=state.limit + granted)
 
 
@@ -198,8 +195,10 @@ def refusal(state: BudgetState) -> str:
         why = (
             f"{state.title} is reached: {state.amount(state.used)} of {state.amount(state.limit)}{estimates}"
         )
-    wait = f", or wait until {time_of_reset(state.resets_at)}" if state.resets_at else ""
-    return f"{why}. To go on, run `{grant_command(state)}`{wait}."
+    otherwise = f", or wait until {time_of_reset(state.resets_at)}" if state.resets_at else ""
+    if state.name == "job":
+        otherwise = " while the job lasts, or run it again with a higher --max-usd"
+    return f"{why}. To go on, run `{grant_command(state)}`{otherwise}."
 
 
 def refusal_for_fault(fault: str) -> str:

@@ -22,7 +22,7 @@ def report(charges: Charges, settings: BudgetSettings, now: float) -> BudgetRepo
     for job, limit in charges.running_jobs().items():
         found += limits.states(charges, BudgetSettings(job_usd=limit), Spender(None, job=job), now)
     if settings.session_usd is not None:
-        for session in charges.active("session", now - SESSION_SECONDS):
+        for session in charges.billed_sessions(now - SESSION_SECONDS):
             found += limits.states(charges, settings, Spender(None, session=session), now)
     unpriced = charges.unpriced_calls(limits.month_of(now)[0])
     return BudgetReport(settings=settings, budgets=found, unpriced_calls=unpriced)

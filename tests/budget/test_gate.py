@@ -230,3 +230,13 @@ def test_alerts_come_once_when_a_budget_is_nearly_used_and_once_when_it_is_reach
     assert [send(rig) for _ in range(12)] == [*[200] * 10, 402, 402]
     wait_until(lambda: len(notices) >= 2)
     assert sorted("nearly used" in notice.message for notice in notices) == [False, True]
+
+
+def test_overage_that_was_allowed_beforehand_is_allowed_whichever_window_fills():
+    with Rig(api=Simulator(quota=Quota())) as rig:
+        limit(rig, stop_before_overage=True)
+        send(rig, SUBSCRIBER)
+        rig.settle()
+        ctl("budget", "grant", "overage")
+        rig.api.quota = Quota(five_hour=1.0)
+        assert [send(rig, SUBSCRIBER), send(rig, SUBSCRIBER)] == [200, 200]

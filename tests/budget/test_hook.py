@@ -68,15 +68,16 @@ def test_blocks_forks_and_subagents_count_once_and_other_days_and_subscriptions_
     subagent = earlier.transcript.with_suffix("") / "subagents" / "agent-1.jsonl"
     subagent.parent.mkdir(parents=True)
     subagent.write_bytes(line(row(isSidechain=True)))
+    earlier.add({"type": "progress", "data": {"message": row()}})
     new_session().add(row(tier="1h"))
     set_budget(daily_usd=9)
     fork = new_session().add(first, row())
     for session in (fork, earlier):
         assert session.stop().silent
-        assert used() == [pytest.approx(3 * PRICE)]
+        assert used() == [pytest.approx(4 * PRICE)]
     (paths.state_dir() / FILE_NAME).unlink()
     fork.stop()
-    assert used() == [pytest.approx(3 * PRICE)]
+    assert used() == [pytest.approx(4 * PRICE)]
 
 
 @pytest.mark.parametrize("set_first", [True, False])

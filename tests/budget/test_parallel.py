@@ -100,6 +100,10 @@ def test_a_request_waits_for_the_cost_of_a_call_in_flight_and_no_reply_is_cut(se
         assert daily["in_flight"] > daily["limit"] and len(server.api.log) == 1
         flowing.set()
         assert sorted(statuses) == [200, 200, 402]
+        assert "The daily budget of API key" in daemon.ctl("status", check=False).stdout
+        assert "Enforced by the daemon." in daemon.ctl("budget").stdout
+        daemon.ctl("budget", "grant", "daily", "1")
+        assert not daemon.json("status")["budgets_reached"]
 
 
 def test_a_client_that_hangs_up_is_charged_for_its_prompt(server, flowing):

@@ -31,7 +31,7 @@ from cachefixd.budget.settings import BudgetSettings
 from cachefixd.journal.accounts import Accounts
 
 # The client ends a hook after five seconds. What is left unread by this time is read at the next event.
-READING_SECONDS = 1.5
+READING_SECONDS = 1
 
 
 class Outcome(NamedTuple):

@@ -60,5 +60,7 @@ def _call(line: bytes) -> Json:
         row = fastjson.load_object(line)
     except ValueError:
         return {}
+    if row.get("type") == "progress":  # older clients keep some of a subagent's calls only here
+        row = nested if isinstance(nested := dig(row, "data", "message"), dict) else {}
     is_call = row.get("type") == "assistant" and isinstance(dig(row, "message", "usage"), dict)
     return row if is_call and string(row, "message", "model") != "<synthetic>" else {}

@@ -83,6 +83,7 @@ class ControlApi:
         # A stalled disk must not keep the status from the user, nor tie up a thread for each request.
         with trio.move_on_after(DISK_SECONDS):
             await trio.to_thread.run_sync(look, abandon_on_cancel=True, limiter=self._one_look)
+            await self._daemon.engine.gate.refresh()
 
     def _config(self) -> ConfigReport:
         settings = self._daemon.settings

@@ -58,6 +58,8 @@ def status(daemon: DaemonView) -> Status:
         address_changed=(now.bind, now.port) != (before.bind, before.port),
         overrides=variables.overrides(settings.environ),
         ignored=variables.ignored(settings.environ),
+        budgets_reached=[state.title for state in daemon.engine.gate.states() if state.reached],
+        budget_fault=daemon.engine.gate.fault,
         metrics_url=daemon.metrics.url,
         metrics_error=daemon.metrics.error,
     )

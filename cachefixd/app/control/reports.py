@@ -48,6 +48,8 @@ class Status(Stats, kw_only=True):
     address_changed: bool  # the settings name another address, which takes a restart
     overrides: dict[str, str]
     ignored: list[str]
+    budgets_reached: list[str] = []  # such as "The daily budget of API key 07be52"
+    budget_fault: str | None = None
     metrics_url: str | None = None
     metrics_error: str | None = None  # why metrics are on and not served
 

@@ -25,6 +25,8 @@ MAX_EVENT_BYTES = 1 << 20
 MAX_UNSTREAMED_BYTES = 16 << 20
 MAX_DECODED_BYTES = 64 << 20
 
+# Whole events that add to a block. Of these, only a signature matters here.
+_ONLY_DELTAS = re.compile(rb"(?:event: content_block_delta\n.*\n\n)+").fullmatch
 _PROOF = re.compile(rb'"(?:signature": ?"|id": ?"(?=\w*toolu_))([\w+/=-]+)"')
 
 
@@ -142,17 +144,16 @@ class UsageTap:
 
     def _scan(self, data: bytes) -> None:
         pending = self._pending
-        self._reading.failed |= data.startswith(b"event: error") or b"\nevent: error" in data
-        # Nearly every chunk is whole events of text.
-        if not pending and data.endswith(b"\n\n") and not _is_wanted(data):
-            self._find_proof(data)
+        if not pending and _ONLY_DELTAS(data):  # as nearly every chunk is
+            if self._reading.proof is None and data.find(b'"signature"') >= 0:
+                self._find_proof(data)
             return
         searched = max(len(pending) - 1, 0)
         pending += data.replace(b"\r", b"")
         end = pending.rfind(b"\n\n", searched)
         if end >= 0:
             self._find_proof(pending)
-            if _is_wanted(pending):
+            if not _ONLY_DELTAS(pending, 0, end + 2):
                 self._read_events(pending[:end])
             del pending[: end + 2]
         elif len(pending) > MAX_EVENT_BYTES:
@@ -164,6 +165,7 @@ class UsageTap:
 
     def _read_events(self, events: bytearray) -> None:
         for event in events.split(b"\n\n"):
+            self._reading.failed |= event.startswith(b"event: error") or b"\nevent: error" in event
             if _is_wanted(event):
                 self._read(b"\n".join(line[5:] for line in event.split(b"\n") if line.startswith(b"data:")))
 

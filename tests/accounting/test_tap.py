@@ -237,3 +237,10 @@ def test_decoding_a_whole_body(encoding):
     if encoding != "identity":
         assert len(decode_body(headers(encoding), ENCODERS[encoding](body), limit=100_000)) <= 100_000
         assert decode_body(headers(encoding), b"\xff" * 50) == b""
+
+
+def test_an_error_event_is_noticed_wherever_the_stream_is_split():
+    delta = {"type": "content_block_delta", "delta": {"text": "\nevent: error"}}
+    stream = sse(delta, {"type": "error", "error": {"type": "overloaded_error"}})
+    assert all(read([stream[:at], stream[at:]]).failed for at in range(len(stream)))
+    assert not read([sse(delta, delta)]).failed

@@ -1,7 +1,7 @@
 """Whether the daemon's memory stays flat over many requests: python -m bench.growth
 
-Short sessions follow one another, each with a prompt of its own, and every other one is edited. The budget for
-conversations is small, so that it fills early. Needs Linux.
+Short sessions follow one another, each with a prompt of its own, and every other one is edited. The budget
+for conversations is small, so that it fills early. Needs Linux.
 """
 
 import argparse

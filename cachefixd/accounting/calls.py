@@ -108,16 +108,17 @@ class Tail:
         self._last_id = max(select(self._state_dir, query, (moment,), lambda row: int(row[0])), default=0)
 
     def read(self, kind: type[T]) -> Iterator[T]:
-        if self._newest_id() < self._last_id:  # the file was replaced
-            self._last_id = 0
         decode = msgspec.json.Decoder(kind).decode
-        query = f"SELECT id, CAST(record AS BLOB) FROM {self._table} WHERE id > ? ORDER BY id"
+        # If the newest id is lower than the last one read, the file was replaced.
+        query = f"""
+            SELECT id, CAST(record AS BLOB) FROM {self._table}
+            WHERE id > CASE WHEN (SELECT max(id) FROM {self._table}) < ? THEN 0 ELSE ? END ORDER BY id"""
 
         def take(row: tuple[Any, ...]) -> T:
             self._last_id = row[0]
             return decode(row[1])
 
-        return select(self._state_dir, query, (self._last_id,), take, self._version)
+        return select(self._state_dir, query, (self._last_id, self._last_id), take, self._version)
 
     def _newest_id(self) -> int:
         query = f"SELECT coalesce(max(id), 0) FROM {self._table}"

@@ -35,7 +35,14 @@ class AccountFigures(NamedTuple):
     forecasts: list[Forecast]
     dollars_today: float
     unpriced_today: bool  # if so, the dollars leave out some calls
-    recent: list[Charge]  # the last `PACE_SECONDS`
+    dollars_by_minute: dict[int, float]  # by when each began, for the last `PACE_SECONDS`
+    charges: tuple[Charge, ...]
+    at: float
+
+    @property
+    def recent(self) -> list[Charge]:
+        """Those of the last `PACE_SECONDS`."""
+        return [charge for charge in self.charges if charge.at > self.at - PACE_SECONDS]
 
 
 class SessionFigures(NamedTuple):
@@ -49,6 +56,7 @@ class _AccountUse:
         self.quota = QuotaHistory()
         self.days: dict[str, CallSpend] = {}
         self.recent: deque[Charge] = deque(maxlen=MAX_RECENT_CALLS)
+        self.by_minute: dict[int, float] = {}
 
 
 class RecentUse:
@@ -87,7 +95,9 @@ class RecentUse:
                 known.quota.forecasts(now),
                 today.dollars or 0,
                 bool(today.unpriced_tokens),
-                [charge for charge in known.recent if charge.at > now - PACE_SECONDS],
+                _recent_minutes(known.by_minute, now),
+                tuple(known.recent),
+                now,
             )
 
     def session(self, session_id: str) -> SessionFigures | None:
@@ -115,8 +125,15 @@ class RecentUse:
         known.recent.append(Charge(record.started, record.session_id, dollars))
         while known.recent and known.recent[0].at <= now - PACE_SECONDS:
             known.recent.popleft()
+        minute = int(record.started // 60 * 60)
+        known.by_minute[minute] = known.by_minute.get(minute, 0) + dollars
+        known.by_minute = _recent_minutes(known.by_minute, now)
 
         if record.session_id:
             spent = self._sessions.get(record.session_id) or {}
             spent[account] = spent.pop(account, 0) + dollars  # which moves it to the end
             self._sessions.put(record.session_id, spent)
+
+
+def _recent_minutes(by_minute: dict[int, float], now: float) -> dict[int, float]:
+    return {minute: dollars for minute, dollars in by_minute.items() if minute + 60 > now - PACE_SECONDS}

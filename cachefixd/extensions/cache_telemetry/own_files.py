@@ -1,6 +1,5 @@
 """The figures for our own status line: a file for each account, and one that names each session's account."""
 
-from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
 from cachefixd.api.quota import REFUSED, percent
@@ -20,9 +19,6 @@ def session_document(figures: "SessionFigures", now: float) -> dict[str, Any]:
 
 
 def account_document(figures: "AccountFigures", now: float) -> dict[str, Any]:
-    by_minute = defaultdict[str, float](float)
-    for charge in figures.recent:
-        by_minute[str(int(charge.at // 60 * 60))] += charge.dollars
     document: dict[str, Any] = {
         "at": now,
         "label": figures.account.label,
@@ -30,7 +26,7 @@ def account_document(figures: "AccountFigures", now: float) -> dict[str, Any]:
         "day": local_day(now),
         "dollars": figures.dollars_today,
         "incomplete": figures.unpriced_today,
-        "recent": by_minute,
+        "recent": {str(minute): dollars for minute, dollars in figures.dollars_by_minute.items()},
         "runs_out_at": min(filter(None, (each.runs_out_at for each in figures.forecasts)), default=None),
     }
     if quota := figures.quota:

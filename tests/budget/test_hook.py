@@ -122,6 +122,9 @@ def test_a_session_that_moves_from_a_plan_to_a_key_starts_at_nothing(new_session
     session.env = {"ANTHROPIC_API_KEY": KEY["x-api-key"]}
     session.add(row()).stop()
     assert used() == [pytest.approx(PRICE)]
+    set_budget(daily_usd=9)
+    new_session().prompt()
+    assert used() == [pytest.approx(PRICE)]
 
 
 def test_a_store_that_cannot_be_written_stops_the_session(new_session):

@@ -69,7 +69,7 @@ def test_the_hook_alone_stops_a_loop_within_one_call(client, api, command):
     events = events_of(client, loop(client, command))
     calls = main_calls(api)
     assert spent(calls[:-1]) < LIMIT <= spent(calls)
-    assert events[-1]["terminal_reason"] == "hook_stopped"
+    assert events[-1]["terminal_reason"] == "hook_stopped" and not events[-1]["is_error"]
     assert budgets()[0]["used"] == pytest.approx(spent(calls))
 
     blocked = json.dumps(events_of(client, "Again", "--resume", client.session_id))

@@ -5,10 +5,10 @@ import time
 
 from cachefixctl.hooks import budget_line, files
 from cachefixctl.hooks.budget import payer, rows
+from cachefixctl.hooks.budget.cursor import Cursor
 from cachefixctl.hooks.event import Event
-from cachefixctl.hooks.fastjson import Json, dig, number, string
+from cachefixctl.hooks.fastjson import dig, number, string
 
-CURSOR_VERSION = 1
 # Within a turn, calls go uncounted for at most this long, and up to this share of what is left. The share
 # is small because parallel sessions each take one.
 UNCOUNTED_SECONDS = 60
@@ -31,71 +31,61 @@ _CEILINGS = {
 def run(event: Event) -> None:
     if not files.is_plain_name(event.session) or payer.goes_through_daemon(event.options):
         return
-    if (
-        event.name == "PostToolUse"
-        and (call := event.last_call())
-        and call.client_version >= BATCH_EVENT_VERSION
-    ):
+    if event.name == "PostToolUse" and _batch_event_follows(event):
         return
-    name = f"sessions/{event.session}.budget"
-    cursor = files.read_json(files.own_path(name))
-    offsets = dig(cursor, "offsets") if cursor.get("version") == CURSOR_VERSION else None
-    offsets = offsets if isinstance(offsets, dict) else {}
-    sizes, now = rows.session_files(event.transcript), time.time()
+    cursor, now = Cursor(event.session), time.time()
     in_turn = event.name not in ("UserPromptSubmit", "Stop")
 
     if not payer.is_billed(event.transcript):
         if not in_turn:  # so that these calls are not counted if the session goes on with a key
-            files.write_cache(name, {"version": CURSOR_VERSION, "offsets": sizes})
+            cursor.save(rows.session_files(event.transcript), billed=False)
         return
-    if in_turn and _may_be_near_limit(event, sizes, offsets, now):
-        _wait_for_latest_call(event, offsets)
-        sizes = rows.session_files(event.transcript)
-    elif in_turn and 0 <= now - number(cursor, "counted_at") < UNCOUNTED_SECONDS:
+    if in_turn and _may_be_near_limit(event, cursor, now):
+        _wait_for_latest_call(event, cursor)
+    elif in_turn and 0 <= now - cursor.counted_at < UNCOUNTED_SECONDS:
         return
 
     from cachefixctl.hooks.budget.count import count
 
-    outcome = count(event, sizes, offsets, now, counted_before="counted_at" in cursor)
-    counted_at = now if outcome.complete else 0
-    files.write_cache(name, {"version": CURSOR_VERSION, "offsets": offsets, "counted_at": counted_at})
-    if outcome.refusal and event.name == "UserPromptSubmit":
-        event.block_reason = f"cachefix: {outcome.refusal}"
-    elif outcome.refusal and in_turn:
-        event.stop_reason = f"cachefix: {outcome.refusal}"
-        if (
-            os.environ.get("CLAUDE_CODE_ENTRYPOINT", "cli") != "cli"
-        ):  # only the terminal shows a stop's reason
+    refusal = count(event, cursor, now)
+    if refusal and event.name == "UserPromptSubmit":
+        event.block_reason = f"cachefix: {refusal}"
+    elif refusal and in_turn:
+        event.stop_reason = f"cachefix: {refusal}"
+        # Only the terminal shows the reason for a stop.
+        if os.environ.get("CLAUDE_CODE_ENTRYPOINT", "cli") != "cli":
             event.for_user.append(event.stop_reason)
 
 
-def _may_be_near_limit(event: Event, sizes: dict[str, int], offsets: Json, now: float) -> bool:
+def _batch_event_follows(event: Event) -> bool:
+    call = event.last_call()
+    return call is not None and call.client_version >= BATCH_EVENT_VERSION
+
+
+def _may_be_near_limit(event: Event, cursor: Cursor, now: float) -> bool:
     left = min((each["limit"] - each["used"] for each in budget_line.current(event.session, now)), default=0)
-    ceilings = {}
-    for path, size in sizes.items():
-        if (start := rows.start_in(path, size, offsets)) < size:
-            for _, row in rows.calls_from(path, start):
-                usage = dig(row, "message", "usage")
-                ceilings[rows.call_id(row)] = sum(
-                    number(usage, key) * rate for key, rate in _CEILINGS.items()
-                )
+    uncounted = {
+        rows.call_id(row): dig(row, "message", "usage")
+        for path, size in rows.session_files(event.transcript).items()
+        if (start := cursor.start_in(path, size)) < size
+        for _, row in rows.calls_from(path, start)
+    }
+    ceiling = sum(number(use, key) * rate for use in uncounted.values() for key, rate in _CEILINGS.items())
     # The latest call may not be in the transcript yet, and may have missed the cache.
     call = event.last_call()
     unwritten = (call.context if call else 0) * _CEILINGS["input_tokens"] + NEW_TURN_DOLLARS
-    return bool(sum(ceilings.values()) >= (left - unwritten) * UNCOUNTED_SHARE)
+    return bool(ceiling >= (left - unwritten) * UNCOUNTED_SHARE)
 
 
-def _wait_for_latest_call(event: Event, offsets: Json) -> None:
+def _wait_for_latest_call(event: Event, cursor: Cursor) -> None:
     """Until the transcript names the tool use that this event is about."""
     batch = event.fields.get("tool_calls")
-    tool_use = string(
-        batch[-1] if batch and isinstance(batch, list) else event.fields, "tool_use_id"
-    ).encode()
+    tool_use = string(batch[-1] if batch and isinstance(batch, list) else event.fields, "tool_use_id")
     agent = f"/agent-{string(event.fields, 'agent_id')}.jsonl"
     deadline = time.monotonic() + LAG_SECONDS
     while tool_use and time.monotonic() < deadline:
         for path, size in rows.session_files(event.transcript).items():
             is_own = path.endswith(agent) if event.in_subagent else path == event.transcript
-            if is_own and rows.ends_with_mention(path, rows.start_in(path, size, offsets), tool_use):
+            if is_own and rows.ends_with_mention(path, cursor.start_in(path, size), tool_use.encode()):
                 return
         time.sleep(LAG_POLL_SECONDS)

@@ -11,12 +11,12 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 
 from cachefixctl.hooks import fastjson, files, transcript
 from cachefixctl.hooks.budget import payer, rows
+from cachefixctl.hooks.budget.cursor import Cursor
 from cachefixctl.hooks.event import Event
 from cachefixctl.hooks.fastjson import Json, dig, string
 from cachefixctl.hooks.options import NO_LIMIT, Options
@@ -34,13 +34,8 @@ from cachefixd.journal.accounts import Accounts
 READING_SECONDS = 1
 
 
-class Outcome(NamedTuple):
-    refusal: str = ""
-    complete: bool = False
-
-
-def count(event: Event, sizes: dict[str, int], offsets: Json, now: float, *, counted_before: bool) -> Outcome:
-    """Count the session's files from `offsets`, which are moved on."""
+def count(event: Event, cursor: Cursor, now: float) -> str:
+    """Count the session's new calls. Returns why it must stop, if it must."""
     settings, state_dir = _settings(event.options), paths.state_dir()
     spender = Spender(_account(state_dir), session=event.session)
     counter = _Counter(spender, _prices(event.options))
@@ -48,11 +43,9 @@ def count(event: Event, sizes: dict[str, int], offsets: Json, now: float, *, cou
         with open_charges(state_dir) as charges:
             if records.is_catch_up_due(charges, now):
                 records.catch_up(charges, state_dir, counter.prices, now)
-            store_was_lost = counted_before and not charges.mark(f"session {event.session}")
-            start = {} if store_was_lost else offsets
-            reached = {
-                path: counter.read(charges, path, rows.start_in(path, size, start), event.session)
-                for path, size in sizes.items()
+            offsets = {
+                path: counter.read(charges, path, _start(charges, cursor, path, size), event.session)
+                for path, size in rows.session_files(event.transcript).items()
             }
             charges.set_mark(f"session {event.session}", now)
             if settings.daily_usd is not None or settings.monthly_usd is not None:
@@ -60,10 +53,14 @@ def count(event: Event, sizes: dict[str, int], offsets: Json, now: float, *, cou
             states = limits.states(charges, settings, spender, now)
             snapshot.update(state_dir, states, event.session)
     except UserError as error:
-        return Outcome(limits.refusal_for_fault(str(error)))
-    offsets |= reached
-    refusal = next((limits.refusal(state) for state in states if state.reached), "")
-    return Outcome(refusal, complete=not counter.is_out_of_time)
+        return limits.refusal_for_fault(str(error))
+    cursor.save(offsets, billed=True, counted_at=0 if counter.is_out_of_time else now)
+    return next((limits.refusal(state) for state in states if state.reached), "")
+
+
+def _start(charges: Charges, cursor: Cursor, path: str, size: int) -> int:
+    store_was_lost = cursor.billed and not charges.mark(f"session {cursor.session}")
+    return 0 if store_was_lost else cursor.start_in(path, size)
 
 
 class _Counter:
@@ -122,9 +119,11 @@ def _count_earlier_sessions(
     for main in _transcripts_since(since):
         if main.stem == counter.spender.session or transcript.latest_ttl(str(main)) == "1h":
             continue
+        cursor = Cursor(main.stem)
         for path, size in rows.session_files(str(main)).items():
             name = f"transcript {path!a}"
-            if (offset := int(charges.mark(name))) < size:
+            offset = max(int(charges.mark(name)), _start(charges, cursor, path, size))
+            if offset < size:
                 charges.set_mark(name, counter.read(charges, path, offset, main.stem))
             if counter.is_out_of_time:
                 return

@@ -40,12 +40,6 @@ def ends_with_mention(path: str, offset: int, word: bytes) -> bool:
         return word in file.read()
 
 
-def start_in(path: str, size: int, offsets: Json) -> int:
-    """A file that has become shorter was rewritten, and is read again."""
-    offset = int(fastjson.number(offsets, path))
-    return offset if offset <= size else 0
-
-
 def call_id(row: Json) -> str:
     """The same in every row of a call, and in a fork's copy. Some relays give all replies one message id."""
     usage = dig(row, "message", "usage")

@@ -13,6 +13,7 @@ from cachefixctl.doctor.findings import Finding
 from cachefixctl.experiments import results
 from cachefixctl.hooks import costs, options, state
 from cachefixctl.hooks.handoff import listing
+from cachefixctl.install import run_summary
 from cachefixctl.install.detached import _Started
 from cachefixctl.install.leaving import Stripped
 from cachefixctl.install.receipt import Receipt
@@ -26,8 +27,10 @@ from cachefixctl.tune import follow_up
 from cachefixctl.tune import receipt as tune_receipt
 from cachefixctl.tune import report as tune
 from cachefixctl.verify import report as verify
+from cachefixctl.views.savings import SavingsReport
 from cachefixctl.views.top import Snapshot
 from cachefixd.accounting import calls, notices
+from cachefixd.accounting.edit_list import EditList
 from cachefixd.accounting.reports import WhyReport
 from cachefixd.api import price_table
 from cachefixd.api.misses import Cause
@@ -57,6 +60,7 @@ TITLES: dict[type, str] = {
     replay.Report: "ReplayReport",
     results.Header: "AbHeader",
     results.Run: "AbRun",
+    run_summary.Part: "RunTotals",
     tune_receipt.Receipt: "TuneReceipt",
     verify.Report: "VerifyReport",
     verify.Result: "VerifyResult",
@@ -95,7 +99,11 @@ def stored_files() -> str:
         ("config.last-good.toml", _version(Settings), "A copy of the settings file"),
         ("journal.sqlite3", len(schema.MIGRATIONS), "[The journal](../dev/architecture.md#the-journal)"),
         (SALT_FILE, 1, "Random bytes that salt the journal's digests of accounts"),
-        (calls.FILE_NAME, calls.VERSION, f"The call records: a {_of(calls.CallRecord)} for each call"),
+        (
+            calls.FILE_NAME,
+            calls.VERSION,
+            f"The call records: a {_of(calls.CallRecord)} for each call, misses and savings",
+        ),
         (charges.FILE_NAME, len(charges.MIGRATIONS), "What each call counts towards budgets, and the grants"),
         (SNAPSHOT_FILE_NAME, _version(_Snapshot), "A cache of the budgets' states, for hooks"),
         (f"{status_files.FOLDER}/", 1, "Each account's and session's figures, for the status line"),
@@ -114,6 +122,8 @@ def stored_files() -> str:
             f"An {_of(results.Header)}, then an {_of(results.Run)} on each line",
         ),
         ("hooks/sessions/ID.json", state.VERSION, code(*state._BLANK)),
+        ("hooks/sessions/ID.budget", 1, "How far the budget hook has read a session's transcripts"),
+        ("hooks/today-v1/", 1, "The status line's count of today's dollars"),
         ("hooks/config.json", options.CACHE_VERSION, "A cache of the settings that hooks read"),
         (f"hooks/{costs.CACHE_NAME}", costs.CACHE_VERSION, "A cache of the prices that hooks need"),
         ("prices.json", price_table.FORMAT, "A cache of the price list, in the cache folder"),
@@ -136,6 +146,7 @@ def _outputs() -> dict[str, str]:
         "demo": _of(demo.Report),
         "diff": f"{_of(diff.Comparison)}; for a folder, `pairs` and a list of `comparisons`",
         "doctor": f"`faults` (a count) and `findings`, a {_of(list[Finding])}",
+        "edits": _of(EditList),
         "env": "The variables, by name",
         "extensions": _of(list[ExtensionReport]),
         "handoff": f"`project`, `starting`, `would_load` and `handoffs`, a {_of(list[listing.Row])}",
@@ -145,6 +156,7 @@ def _outputs() -> dict[str, str]:
         "ledger": f"[Format {query.JSON_FORMAT}](#ledger)",
         "quota": _of(QuotaReport),
         "replay": _of(replay.Report),
+        "savings": _of(SavingsReport),
         "stats": _of(Stats),
         "status": f"{_of(Status)}, `installed_version` and `warnings`. With no daemon, `status` is `down`",
         "statusline": "The readings that the line is made from",
@@ -164,7 +176,8 @@ def command_output() -> str:
     ]
     if unmatched := outputs.keys() ^ names:
         raise ValueError(f"Add or remove these in formats._outputs: {', '.join(sorted(unmatched))}.")
-    return table(("Command", "`--json` prints"), ((code(name), outputs[name]) for name in names))
+    rows = [(code(name), outputs[name]) for name in names]
+    return table(("Command", "JSON"), [*rows, (code("run --summary FILE"), _of(run_summary.RunSummary))])
 
 
 def control_routes() -> str:

@@ -15,7 +15,7 @@ from cachefixd.extension_api.base import Extension
 from cachefixd.extension_api.variables import Variable, opposite, unless_zero
 from cachefixd.extensions import EXTENSIONS
 from cachefixd.settings.keys import type_at, without_metadata
-from cachefixd.settings.variables import VARIABLES
+from cachefixd.settings.variables import ENABLE, VARIABLES
 from docs.generator.markdown import blocks, code, table, text
 
 # The values of `Extension.kind` are part of the control API. These are the manual's words for them.
@@ -74,6 +74,7 @@ def variables() -> str:
     effects = defaultdict(list)
     for row in VARIABLES:
         effects[row.name + "N" * row.name.endswith("_")].append(_effect(row))
+    effects[ENABLE].append("`enabled`, for each extension in a list separated by commas")
     for name, setting in HOOK_SETTINGS.items():
         effects[setting.variable].append(code(f"hooks.{name}"))
     return table(("Variable", "Sets"), ((code(name), "; ".join(each)) for name, each in effects.items()))

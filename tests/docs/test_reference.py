@@ -2,6 +2,8 @@
 
 import json
 import re
+import socket
+from urllib.request import urlopen
 
 import msgspec
 from click.testing import CliRunner
@@ -17,7 +19,7 @@ from docs.generator.formats import ROUTES
 from tests.accounting.calls import call, context, unified
 from tests.docs.pages import PAGES, ROOT, name
 from tests.ledger.trees import generate
-from tests.support.daemon import Daemon
+from tests.support.daemon import Daemon, wait_until
 
 
 def names_under(heading):
@@ -78,6 +80,17 @@ def test_the_keys_of_the_ledger_context_and_tune_are_documented():
         assert {*printed, *printed["totals"]} - names_under("Ledger") == set(), arguments
     assert set(report("context", "--current", "--by", "file")) - names_under("Context") == set()
     assert set(report("tune")) - names_under("Tune") == set()
+
+
+def test_the_metrics_are_documented():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with Daemon(config=f"[metrics]\nenabled = true\nport = {port}"):
+        url = wait_until(lambda: client.status().metrics_url, "the metrics")
+        with urlopen(url) as response:
+            served = set(re.findall(r"# TYPE cachefix_(\w+)", response.read().decode()))
+    assert "calls_total" in served
+    assert served - names_under("Metrics") == set()
 
 
 def test_the_keys_of_the_tasks_file_are_documented():

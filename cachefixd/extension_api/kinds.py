@@ -29,14 +29,14 @@ Report = Callable[[Call, RequestState | None], None]
 
 
 class Repair(Extension[OptionsT]):
-    """Keeps what was sent when the client changes it. The pipeline restores; a repair consents and tells."""
+    """Claims a kind of drift. The pipeline does the restoring; a repair words the notes."""
 
     kind = "repair"
     counter_names = ("repaired", "notes", "note_bytes")
     counter_phrases = (("repaired", "{n} change{s} repaired"), ("notes", "{n} note{s} added"))
 
     def notes_for(self, drift: Drift, model: ModelCapabilities) -> list[PendingNote] | None:
-        """What the model must be told, or None for drift of another kind. May raise `LetThrough`."""
+        """What the model must be told, or None for drift of another kind. May raise `Unrepairable`."""
         raise NotImplementedError
 
 
@@ -63,7 +63,7 @@ class Rewrite(EditingExtension[OptionsT]):
     revisits: ClassVar[bool] = False
 
     def may_concern(self, turn: Turn, number: int) -> bool:
-        """A quick no saves opening a page."""
+        """A quick test. If it says no, `rewrite` is not called for the turn."""
         return True
 
     def rewrite(self, editor: TurnEditor) -> None:

@@ -3,6 +3,7 @@
 import difflib
 import os
 import re
+import stat
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -64,10 +65,8 @@ class FileChange:
 
     def check(self) -> None:
         """Fail now if `apply` would not be allowed to write."""
-        target = self.path.resolve()
-        nearest = next(each for each in (target, *target.parents) if each.exists())
-        if self.changes and not os.access(nearest, os.W_OK):
-            raise UserError(f"{nearest} is read-only. Make it writable, or see --dry-run and edit by hand.")
+        if self.changes:
+            require_writable(self.path)
 
     def apply(self) -> None:
         if not self.changes:
@@ -82,6 +81,15 @@ class FileChange:
                 write_atomically(self.path, self.new, durable=True)
         except OSError as error:
             raise UserError(f"Cannot write {self.path}: {error.strerror}. Fix that and try again.") from error
+
+
+def require_writable(path: Path) -> None:
+    """Root could write to a file that is marked read-only, but the mark says that it should not."""
+    target = path.resolve()
+    nearest = next(each for each in (target, *target.parents) if each.exists())
+    is_marked = nearest == target and not target.stat().st_mode & stat.S_IWUSR
+    if is_marked or not os.access(nearest, os.W_OK):
+        raise UserError(f"{nearest} is read-only. Make it writable, or see --dry-run and edit by hand.")
 
 
 def contents(path: Path) -> bytes | None:

@@ -108,6 +108,19 @@ def managed_documents() -> list[Document]:
     return [*files, profile]
 
 
+def server_managed_path() -> Path:
+    """The copy that Claude Code keeps of its organisation's server-managed settings."""
+    return paths.claude_dir() / "remote-settings.json"
+
+
+def server_managed_documents() -> list[Document]:
+    """Empty if the copy is damaged: it is Claude Code's to fetch again, and not the user's to fix."""
+    try:
+        return [_checked(Document.read(server_managed_path()))]
+    except UserError:
+        return []
+
+
 def variables_in(document: Document) -> dict[str, str]:
     """The `env` of one file. A null sets nothing, and other values are spelled as JavaScript would."""
     spelled = {name: _as_text(value) for name, value in document.section("env").items() if value is not None}

@@ -1,4 +1,3 @@
-import gc
 import os
 from typing import Any
 
@@ -6,8 +5,7 @@ import click
 
 from cachefixctl.term.layout import print_json, print_lines, prose, styled
 from cachefixctl.term.output import json_option
-from cachefixctl.transcripts.options import filter_options
-from cachefixctl.transcripts.threads import BILLINGS
+from cachefixctl.transcripts.options import filter_options, pause_garbage_collector
 
 JSON_FORMAT = 1
 METHOD = "Fitted to billed usage, at API list prices. Carried is tokens times calls."
@@ -18,7 +16,6 @@ METHOD = "Fitted to billed usage, at API list prices. Carried is tokens times ca
 @click.option("--session", metavar="ID", help="One session, by the start of its id.")
 @click.option("--current", is_flag=True, help="The session that runs this, or else the latest.")
 @click.option("--by", type=click.Choice(("file", "command")), help="List the costliest of these.")
-@click.option("--billing", type=click.Choice(BILLINGS), help="Only calls that were paid for this way.")
 @click.option("--no-subagents", "subagents", flag_value=False, default=True, help="Leave out subagents.")
 @click.option("--all", "everything", is_flag=True, help="Show every row.")
 @click.option("--no-index", "keep", flag_value=False, default=True, help="Use no index, and keep nothing.")
@@ -35,18 +32,19 @@ def command(
         raise click.UsageError("Choose one of --session and --current.")
     if current:
         chosen |= {"session": os.environ.get("CLAUDE_CODE_SESSION_ID"), "last": 1}
-    # Nothing that is made in bulk here is in a cycle, so looking for any is wasted time.
-    gc.disable()
-    click.get_current_context().call_on_close(gc.enable)
+    pause_garbage_collector()
     from cachefixctl.context.history import load
     from cachefixctl.context.report import report
+    from cachefixctl.term.fitting import fitted_lines
     from cachefixctl.transcripts.selection import Filters
 
     history = load(Filters(**chosen), keep=keep)
+    if chosen["session"] and not current:
+        history.selection.require_one_session()
     found = report(history, by)
     if as_json:
         print_json({"format": JSON_FORMAT, **found.facts})
     elif history.tracks:
-        print_lines([*found.lines(everything), styled(prose(METHOD), "dim")])
+        print_lines([*fitted_lines(found, everything), styled(prose(METHOD), "dim")])
     for note in history.notes:
         click.echo(prose(note, err=True), err=True)

@@ -1,4 +1,3 @@
-import gc
 from typing import IO, TYPE_CHECKING, Any
 
 import click
@@ -6,7 +5,7 @@ import click
 from cachefixctl.term.layout import print_json, print_lines
 from cachefixctl.term.output import json_option, say
 from cachefixctl.term.text import printable
-from cachefixctl.transcripts.options import day_start, filter_options, parse_date
+from cachefixctl.transcripts.options import day_start, filter_options, parse_date, pause_garbage_collector
 from cachefixctl.tune import receipt_file
 from cachefixd.base.errors import UserError
 
@@ -29,11 +28,6 @@ OWN_OPTIONS = {
 @click.argument("view", type=click.Choice(VIEWS), required=False, metavar="[VIEW]")
 @click.argument("session", required=False, metavar="[ID]")
 @filter_options
-@click.option(
-    "--billing",
-    type=click.Choice(("billed", "subscription", "unknown")),
-    help="Only the calls that were paid for in this way.",
-)
 @click.option("--last", type=click.IntRange(0), default=0, metavar="N", help="Only the latest N sessions.")
 @click.option(
     "--min-calls", type=click.IntRange(0), default=1, metavar="N", help="Leave out shorter sessions."
@@ -46,7 +40,7 @@ OWN_OPTIONS = {
     type=click.IntRange(1),
     default=200_000,
     metavar="TOKENS",
-    help="The context limit to try.  [default: 200000]",
+    help="The compaction window to try.  [default: 200000]",
 )
 @click.option("--split", metavar="DATE", callback=parse_date, help="before-after: the first day of `after`.")
 @click.option("--daily", is_flag=True, help="before-after: add a row for each day.")
@@ -88,9 +82,7 @@ def command(as_json: bool, as_csv: bool, html: IO[bytes] | None, **options: Any)
       before-after            Whether a change on the day --split paid off
     """
     _check(options, formats=as_json + as_csv + bool(html), page=bool(html))
-    # The ledger makes many objects and no reference cycles, so the garbage collector would only cost time.
-    gc.disable()
-    click.get_current_context().call_on_close(gc.enable)
+    pause_garbage_collector()
     from cachefixctl.ledger.query import Ledger, Query
 
     options["replay"] |= bool(html)
@@ -143,8 +135,6 @@ def _check(options: dict[str, Any], formats: int, page: bool) -> None:
         raise click.UsageError(f"--html draws the whole ledger, so leave out `{view}`.")
     if view == "before-after" and not split:
         raise click.UsageError("Name the day of the change, as in --split 2026-11-30.")
-    if since is not None and until is not None and since >= until:
-        raise click.UsageError("--since is after --until. Swap them.")
     change = split and day_start(split, options["zone"])
     if split and ((since and since >= change) or (until and until <= change)):
         raise click.UsageError("--split must come after --since, and no later than --until.")

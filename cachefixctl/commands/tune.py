@@ -1,12 +1,10 @@
-import gc
 from typing import Any
 
 import click
 
 from cachefixctl.term.layout import print_json, print_lines
 from cachefixctl.term.output import dry_run_option, json_option, say
-from cachefixctl.transcripts.options import filter_options
-from cachefixctl.transcripts.threads import BILLINGS
+from cachefixctl.transcripts.options import filter_options, pause_garbage_collector
 
 
 @click.command()
@@ -17,7 +15,6 @@ from cachefixctl.transcripts.threads import BILLINGS
 @click.option("--now", is_flag=True, help="Do not wait for open sessions to end.")
 @dry_run_option
 @filter_options
-@click.option("--billing", type=click.Choice(BILLINGS), help="Only calls that were paid for this way.")
 @json_option
 def command(
     names: tuple[str, ...],
@@ -39,19 +36,18 @@ def command(
     """
     if applying and undoing:
         raise click.UsageError("Choose one of --apply and --undo.")
-    if not (applying or undoing) and (names or yes or now or dry_run):
-        raise click.UsageError("--yes, --now, --dry-run and names of changes go with --apply or --undo.")
+    applying = applying or (dry_run and not undoing)
+    if not (applying or undoing) and (names or yes or now):
+        raise click.UsageError("--yes, --now and names of changes go with --apply or --undo.")
     if as_json and (applying or undoing):
-        raise click.UsageError("--json prints the plan. Leave out --apply and --undo.")
+        raise click.UsageError("--json prints the plan. Leave out --apply, --undo and --dry-run.")
     names = tuple(name.lower() for name in names)
     if undoing:
         from cachefixctl.tune.undo import undo
 
         undo(names, chosen["project"], yes=yes or now, dry_run=dry_run)
         return
-    # Nothing that is made in bulk here is in a cycle, so looking for any is wasted time.
-    gc.disable()
-    click.get_current_context().call_on_close(gc.enable)
+    pause_garbage_collector()
     from cachefixctl.transcripts.selection import Filters
     from cachefixctl.tune import follow_up, report
     from cachefixctl.tune.plan import make_plan

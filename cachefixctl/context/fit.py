@@ -18,6 +18,7 @@ from cachefixctl.transcripts import calls
 from cachefixctl.transcripts.calls import TranscriptCall
 from cachefixctl.transcripts.dedupe import Ownership
 from cachefixctl.transcripts.misses import SHRUNK
+from cachefixctl.transcripts.threads import LARGEST_FIXED_PROMPT
 from cachefixctl.transcripts.transcript import Transcript
 from cachefixd.api.misses import missed_tokens
 from cachefixd.api.ttl import FIVE_MINUTES, TTL_SECONDS, written_ttl
@@ -28,8 +29,6 @@ RATIO_LIMITS = (1.5, 5.0)
 SMALLEST_SAMPLE = 1_000
 # Sizes are stretched this far to meet the billed growth. What is left over is not attributed.
 MOST_STRETCH = 1.5
-# A first context with more than this unaccounted for holds history from elsewhere, as a forked agent's does.
-LARGEST_FIXED_PROMPT = 100_000
 # From about this version on, the client keeps its prefix by itself.
 FIRST_STEADY_VERSION = (2, 1, 300)
 _WRITTEN_BY_MODEL = (parts.REPLY, parts.TOOL_INPUT)

@@ -8,31 +8,15 @@ from cachefixctl.context.history import ContextHistory
 from cachefixctl.context.parts import Item
 from cachefixctl.term.figures import dollars
 from cachefixctl.term.layout import bold, counted
-from cachefixctl.term.report import USD, Column, Report, Row, Table, percent, whole
-from cachefixctl.term.text import printable
+from cachefixctl.term.report import USD, Column, Report, Row, Table, percent, whole, words
 from cachefixctl.transcripts.money import rounded
 from cachefixctl.transcripts.selection import Selection, ratio
 
 ROWS_SHOWN = 12
-NAME_WIDTH = 30
 TITLES = {parts.FILE: "The costliest files", parts.COMMAND: "The costliest commands"}
 
 
-def _name(text: str) -> str:
-    """The end of a path or of a prefixed name is what tells it apart."""
-    text = printable(text)
-    return text if len(text) <= NAME_WIDTH else f"…{text[1 - NAME_WIDTH :]}"
-
-
-class _Text(Column):
-    __slots__ = ()
-
-    @property
-    def is_text(self) -> bool:
-        return True
-
-
-_NAME = _Text("name", "Name", _name)
+_NAME = Column("name", "Name", words)
 _AMOUNTS = (Column("carried", "Carried"), USD, Column("share", "Share", percent))
 _FIGURES = (Column("tokens", "Tokens"), Column("uses", "Uses", whole), *_AMOUNTS[1:])
 
@@ -63,9 +47,9 @@ def report(history: ContextHistory, by: str | None) -> Report:
     else:
         tables = [
             kinds,
-            Table("fixed", "The fixed prompt", (_Text("type", "Type", str), _NAME, *_FIGURES), fixed, top),
+            Table("fixed", "The fixed prompt", (Column("type", "Type", words), _NAME, *_FIGURES), fixed, top),
             plugins,
-            Table("history", "The history", (_Text("kind", "Kind", str), _NAME, *_FIGURES), carried, top),
+            Table("history", "The history", (Column("kind", "Kind", words), _NAME, *_FIGURES), carried, top),
         ]
     if len(selection.sessions) == 1:
         facts["series"] = series(history, *selection.sessions)._asdict()
@@ -74,10 +58,7 @@ def report(history: ContextHistory, by: str | None) -> Report:
 
 def _headline(selection: Selection, fixed: list[Row]) -> Iterator[str]:
     for billing, part in (selection.by_billing() if selection.is_mixed else {"": selection}).items():
-        amount = dollars(part.total.dollars) + (f" ({billing})" if billing else "")
-        first, last = part.period() or ("", "")
-        calls, sessions = counted(part.total.calls, "call"), counted(len(part.sessions), "session")
-        yield bold(f"{amount} for {calls} in {sessions}") + f", {first} to {last}"
+        yield bold(f"{billing.title()}: {part.headline()}" if billing else part.headline())
     if selection.is_mixed:
         yield "The tables mix money with a subscription's quota; --billing shows each alone."
     if unused := [row for row in fixed if row["type"] in parts.CALLABLE and not row["uses"]]:

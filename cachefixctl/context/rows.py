@@ -8,6 +8,9 @@ from msgspec import Struct
 
 from cachefixctl.transcripts.rows import DECODE_ERRORS
 
+# Text that is nested deeper is left out, so that no row can exhaust the stack.
+DEEPEST = 50
+
 
 class Block(Struct, gc=False):
     type: str | None = None
@@ -62,10 +65,12 @@ def decode(line: bytes) -> Row | None:
         return None
 
 
-def text_of(value: object) -> str:
+def text_of(value: object, depth: int = 0) -> str:
     """All the strings in a JSON value."""
     if isinstance(value, str):
         return value
     if isinstance(value, dict):
         value = list(value.values())
-    return "\n".join(map(text_of, value)) if isinstance(value, list) else ""
+    if not isinstance(value, list) or depth > DEEPEST:
+        return ""
+    return "\n".join([text_of(each, depth + 1) for each in value])

@@ -11,9 +11,21 @@ _SEPARATE = bytes(byte if byte in _WORD_BYTES else ord(" ") for byte in range(25
 _CODE_LIKE = re.compile(rb"\w[_.]\w|[a-z][A-Z]|[A-Za-z]\d").search
 SHORTEST_WORD = 6
 
-_VALUE = r"""(?:"(?:\\.|[^"\\])*+"|'[^']*+'|\\.|[^\s;&|"'\\()`])*+"""
-# What may come before the program: a comment, a change of folder, a variable, or an opening bracket.
-_PRELUDE = rf"(?:[\s;&(]|#[^\n]*+|cd\s+{_VALUE}|(?:export\s+)?\w+=(?:\$\(|{_VALUE}))*+"
+# One word of the shell's. It stops at whatever may hold further quotes, such as $(...) and ${...}.
+_VALUE = r"""(?:"(?:\\.|\$(?![({])|[^"\\$`])*+"|'[^']*+'|\\.|\$(?![('{])|\$\{\w+\}|[^\s;&|"'\\()`$])*+"""
+_WRAPPERS = r"(?:sudo|env|time|nohup|exec|if|while|until|!|timeout[ \t]+\d\w*)[ \t]"
+# What may come before the program. Each piece must end where the shell ends it, or the next word could be
+# an argument that is taken for the program.
+_BEFORE = (
+    r"[\s;&(]",
+    r"#[^\n]*+",
+    rf"(?:cd|export|set)(?:[ \t]++{_VALUE})*+(?=[;&\n])",
+    r"\w+=\$\((?!\()",
+    rf"\w+={_VALUE}(?=[\s;&])",
+    _WRAPPERS,
+    r"for\s[^;\n]*+[;\s]++do\s",
+)
+_PRELUDE = f"(?:{'|'.join(_BEFORE)})*+"
 _PROGRAM = re.compile(rf"{_PRELUDE}(?:[\w.~$-]*+/)*+([A-Za-z_][\w.+-]{{0,39}})(?=[\s;&|)]|$)")
 OTHER_PROGRAM = "(other)"
 

@@ -14,14 +14,18 @@ from cachefixctl.transcripts.calls import EFFORT_EVENTS, HOOK_CONTEXT, PREFIX_EV
 from cachefixctl.transcripts.money import rates_of, waste
 from cachefixctl.transcripts.selection import Selection, buckets
 from cachefixctl.transcripts.threads import CallBucket, Thread, Transition
+from cachefixctl.whatif import window
+from cachefixctl.whatif.scenario import TERSE_OUTPUT_CUT
 from cachefixd.accounting.pauses import hour_gain
 from cachefixd.accounting.ping_policy import MARGIN_SECONDS
 from cachefixd.api.prices import MILLION, Rates
 from cachefixd.api.ttl import FIVE_MINUTES, HOUR
 
 PING_LIMITS = (1, 2, 3, 4, 6, 9, 12, 18)
-# What a request for short answers took off one user's output, in Lastro's measurements.
-TERSE_SHARE = 0.08
+# Scripts read this lever. It counts only the reads above the cap, so people are shown `window` instead.
+READS_ABOVE_CAP = "context-cap"
+# Only `tune` knows whether there is enough history, and whether this client and account suit a change.
+_ASK_TUNE = "`cachefixctl tune` says whether to"
 
 _MISSES = {
     "idle-expiry": (
@@ -68,6 +72,7 @@ def rank(selection: Selection, cap: int) -> list[Lever]:
     main = _Priced.of(selection, selection.main)
     subagents = _Priced.of(selection, [thread for thread in selection.threads if thread.agent])
     levers = [
+        _window(selection, cap),
         _cap(main, cap),
         *_misses(main),
         *_lifetimes(main, "", "", "promptCacheTtl"),
@@ -103,15 +108,30 @@ class _Priced(NamedTuple):
         )
 
 
+def window_title(size: int) -> str:
+    return f"Compact at {compact(max(size - window.WINDOW_MARGIN, 0))}"
+
+
+def _window(selection: Selection, size: int) -> Lever:
+    action = f"{_ASK_TUNE} set autoCompactWindow, and to what"
+    return Lever(
+        "window",
+        window_title(size),
+        action,
+        "ceiling",
+        *window.ceiling(selection.threads, selection.prices, size),
+    )
+
+
 def _cap(main: _Priced, cap: int) -> Lever:
     calls, tokens, cost = 0, 0, 0.0
     for bucket, rates in main.buckets:
         if over := [size for size in bucket.contexts if size > cap]:
             excess = sum(over) - cap * len(over)
             calls, tokens, cost = calls + len(over), tokens + excess, cost + excess * rates.cache_read
-    action = "/clear between tasks, or let `cachefixctl tune` choose a compaction window"
+    action = "/clear between tasks. This counts only the reads above the cap"
     return Lever(
-        "context-cap", f"Cap context at {compact(cap)}", action, "ceiling", cost / MILLION, calls, tokens
+        READS_ABOVE_CAP, f"Cap context at {compact(cap)}", action, "ceiling", cost / MILLION, calls, tokens
     )
 
 
@@ -170,10 +190,7 @@ def _lifetimes(side: _Priced, prefix: str, whose: str, setting: str) -> Iterator
         ("1h", "one-hour", to_hour, rescued),
         ("5m", "five-minute", to_short, expired),
     ):
-        title, action = (
-            f"Use the {words} cache{whose}",
-            f'"{setting}": "{ttl}" in Claude Code\'s settings.json',
-        )
+        title, action = f"Use the {words} cache{whose}", f"{_ASK_TUNE} set {setting} to {ttl}"
         tokens = sum(tokens for tokens, _ in affected)
         yield Lever(f"{prefix}ttl-{ttl}", title, action, "replayed", net, len(affected), tokens)
 
@@ -200,7 +217,7 @@ def _keep_alive(main: _Priced) -> Lever:
         bridged = [(saved, missed) for _, needed, _, saved, missed in pauses if missed and needed <= limit]
         net, tokens = sum(saved for saved, _ in bridged) - spent, sum(missed for _, missed in bridged)
         title = keep_alive_title(limit)
-        action = "`cachefixctl enable keep-alive` (API keys only)"
+        action = f"{_ASK_TUNE} enable keep-alive (API keys only)"
         return Lever("keep-alive", title, action, "replayed", net, len(bridged), tokens)
 
     return max(map(replay, PING_LIMITS), key=lambda lever: lever.usd)
@@ -237,7 +254,7 @@ def _skills(selection: Selection) -> Lever:
 
 def _terse(main: _Priced) -> Lever:
     calls = sum(len(bucket.times) for bucket, _ in main.buckets)
-    tokens = int(TERSE_SHARE * sum(bucket.output for bucket, _ in main.buckets))
-    usd = TERSE_SHARE * sum(bucket.output * rates.output for bucket, rates in main.buckets) / MILLION
-    action = f"Ask for them in CLAUDE.md; assumes {TERSE_SHARE:.0%} less output"
+    tokens = int(TERSE_OUTPUT_CUT * sum(bucket.output for bucket, _ in main.buckets))
+    usd = TERSE_OUTPUT_CUT * sum(bucket.output * rates.output for bucket, rates in main.buckets) / MILLION
+    action = f"Ask for them in CLAUDE.md; assumes {TERSE_OUTPUT_CUT:.0%} less output"
     return Lever("terse-output", "Get shorter answers", action, "estimate", usd, calls, tokens)

@@ -5,12 +5,12 @@ from itertools import chain
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from cachefixctl.context.breakdown import series
-from cachefixctl.ledger import charts, contents
-from cachefixctl.ledger.fitting import project_label
+from cachefixctl.ledger import charts, contents, levers
 from cachefixctl.ledger.query import HEADINGS, Ledger
 from cachefixctl.ledger.views import misses, overview, periods, sessions, spending
 from cachefixctl.term import report
 from cachefixctl.term.figures import dollars, tokens
+from cachefixctl.term.fitting import project_label
 from cachefixctl.term.layout import counted
 from cachefixctl.term.text import short_id
 from cachefixctl.transcripts.money import KINDS
@@ -56,10 +56,11 @@ def _figures(ledger: Ledger, selection: Selection) -> dict[str, object]:
         contents.stack(row["chart"], series(history._replace(tracks=tracks), row["session"]))
     days = spending.report(selection, periods.daily(selection)).tables[0]
     gaps = misses.gaps(selection).tables[0]
+    ranking = [lever for lever in ledger.ranking(selection) if lever.name != levers.READS_ABOVE_CAP]
     return {
-        **overview.overview(selection, ledger.ranking(selection)).data(),
+        **overview.overview(selection, ranking).data(),
         "carried": contents.ranked_items(history),
-        "headline": overview.headline(selection),
+        "headline": selection.headline(),
         "costliest": costliest,
         "days": days,
         "gaps": gaps,

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from cachefixctl.ledger import levers
-from cachefixctl.ledger.fitting import fitted_lines
 from cachefixctl.ledger.views import (
     before_after,
     blocks,
@@ -19,6 +18,7 @@ from cachefixctl.ledger.views import (
     shares,
     spending,
 )
+from cachefixctl.term.fitting import fitted_lines
 from cachefixctl.term.layout import styled
 from cachefixctl.term.prose import paragraph
 from cachefixctl.term.report import Report
@@ -83,7 +83,7 @@ class Ledger:
         )
         self._contexts: dict[Selection, ContextHistory] = {}
         if query.session:
-            sessions.require_one(self.selection, query.session)
+            self.selection.require_one_session()
 
     def parts(self) -> dict[str, Selection]:
         """What to report on separately. The whole selection has an empty name."""

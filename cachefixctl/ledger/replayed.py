@@ -4,10 +4,8 @@ A replay needs the context index and takes several times as long as the ledger, 
 """
 
 from cachefixctl.context.history import ContextHistory
-from cachefixctl.ledger.levers import Lever, keep_alive_title
-from cachefixctl.term.figures import tokens as compact
+from cachefixctl.ledger.levers import Lever, keep_alive_title, window_title
 from cachefixctl.whatif import levers as whatif
-from cachefixctl.whatif.player import WINDOW_MARGIN
 from cachefixctl.whatif.replay import Replay
 
 _TUNE = "`cachefixctl tune` says what you would give up"
@@ -29,8 +27,7 @@ def refined(quick: list[Lever], history: ContextHistory) -> list[Lever]:
         title, action = _ONLY_REPLAYED.get(name) or (found[name].title, found[name].action)
         events = outcome.misses_avoided + outcome.misses_added + outcome.loads
         if scenario.window:
-            title, events = f"Compact at {compact(scenario.window - WINDOW_MARGIN)}", outcome.compactions
-            action = _TUNE
+            title, events = window_title(scenario.window), outcome.compactions
         elif scenario.pings:
             title = keep_alive_title(scenario.pings)
         elif name == "hidden-skills":

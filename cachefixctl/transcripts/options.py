@@ -1,5 +1,6 @@
-"""The options that choose a period and a project, for every command that reads transcripts."""
+"""What the commands that read transcripts share: the options that choose calls, and how they start."""
 
+import gc
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta, tzinfo
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import click
 
 from cachefixctl.term.since import CommandT, moment
+from cachefixctl.transcripts.threads import BILLINGS
 
 YEARS = range(1970, 9001)
 
@@ -45,6 +47,16 @@ def _bound(context: click.Context, option: click.Parameter, text: str | None) ->
     return day_start(_in_range(day) + timedelta(option.name == "until"), zone)
 
 
+def _edge(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    """Whichever of --since and --until is read last checks their order."""
+    edge = _bound(context, option, text)
+    edges = {**context.params, option.name: edge}
+    since, until = edges.get("since"), edges.get("until")
+    if isinstance(since, float) and isinstance(until, float) and since >= until:
+        raise click.UsageError("--since is after --until. Swap them.")
+    return edge
+
+
 def _zone(context: click.Context, option: click.Parameter, name: str | None) -> tzinfo | None:
     if name is None:
         return None
@@ -64,11 +76,17 @@ def _project(context: click.Context, option: click.Parameter, text: str | None) 
     return text
 
 
+def pause_garbage_collector() -> None:
+    """Until the command ends. It makes many objects but no cycles, so collecting only costs time."""
+    gc.disable()
+    click.get_current_context().call_on_close(gc.enable)
+
+
 def filter_options(command: CommandT) -> CommandT:
-    """Adds the arguments `since`, `until`, `project` and `zone`, as `selection.Filters` takes them."""
+    """Adds the arguments `since`, `until`, `project`, `zone` and `billing`, named as in `Filters`."""
     options: list[Callable[[Any], Any]] = [
-        click.option("--since", metavar="WHEN", callback=_bound, help="An age such as 7d, or the first day."),
-        click.option("--until", metavar="WHEN", callback=_bound, help="An age such as 2h, or the last day."),
+        click.option("--since", metavar="WHEN", callback=_edge, help="An age such as 7d, or the first day."),
+        click.option("--until", metavar="WHEN", callback=_edge, help="An age such as 2h, or the last day."),
         click.option(
             "--project", metavar="TEXT", callback=_project, help="A folder such as `.`, or a project's name."
         ),
@@ -79,6 +97,9 @@ def filter_options(command: CommandT) -> CommandT:
             callback=_zone,
             is_eager=True,  # dates are read in this zone
             help="Where days begin.  [default: local]",
+        ),
+        click.option(
+            "--billing", type=click.Choice(BILLINGS), help="Only the calls that were paid for in this way."
         ),
     ]
     for option in reversed(options):

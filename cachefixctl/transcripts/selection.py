@@ -9,10 +9,14 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from cachefixctl.term.layout import counted
+from cachefixctl.term.report import USD
+from cachefixctl.term.text import short_id
 from cachefixctl.transcripts.money import Bill, rates_of, rounded, waste
 from cachefixctl.transcripts.projects import in_project
 from cachefixctl.transcripts.threads import BILLED, BILLINGS, SUBSCRIPTION, CallBucket, Thread, Transition
 from cachefixd.api.prices import Prices
+from cachefixd.base.errors import UserError
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -111,6 +115,26 @@ class Selection:
     def period(self) -> tuple[date, date] | None:
         times = [bucket.at for bucket in buckets(self.threads)]
         return (self.day(min(times)), self.day(max(times))) if times else None
+
+    def headline(self) -> str:
+        total, (first, last) = self.total, self.period() or ("", "")
+        amount = "An unpriced amount" if total.dollars is None else USD.cell(total.figures())
+        period = f"on {first}" if first == last else f"{first} to {last}"
+        calls, sessions = counted(total.calls, "call"), counted(len(self.sessions), "session")
+        return f"{amount} for {calls} in {sessions}, {period}"
+
+    def require_one_session(self) -> None:
+        """Raise UserError unless `filters.session` has chosen exactly one."""
+        names, prefix = list(self.sessions), self.filters.session
+        if not names:
+            raise UserError(
+                f"No session's id begins with {prefix!r}. `cachefixctl ledger sessions` lists them."
+            )
+        if len(names) > 1:
+            examples = ", ".join(map(short_id, names[-3:]))
+            raise UserError(
+                f"{len(names)} sessions begin with {prefix!r}, such as {examples}. Give more of the id."
+            )
 
 
 def buckets(threads: Iterable[Thread]) -> Iterator[CallBucket]:

@@ -23,6 +23,8 @@ TIER_TOKENS = 100_000
 SHORTEST_PAUSE = 120
 # A context that shrinks from above this size was compacted, even if no row says so.
 LARGE_CONTEXT = 100_000
+# A first context with more than this unaccounted for holds history from elsewhere, as a forked agent's does.
+LARGEST_FIXED_PROMPT = 100_000
 
 BILLED, SUBSCRIPTION, UNKNOWN = BILLINGS = ("billed", "subscription", "unknown")
 # Message ids of Bedrock and Vertex, which have no subscriptions.

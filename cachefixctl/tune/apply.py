@@ -8,7 +8,8 @@ from pathlib import Path
 
 import click
 
-from cachefixctl.claude_code.settings import managed_documents
+from cachefixctl.claude_code.file_change import require_writable
+from cachefixctl.claude_code.settings import managed_documents, server_managed_path
 from cachefixctl.install import config, configure
 from cachefixctl.install.editor import Editor
 from cachefixctl.install.prompts import show_diffs
@@ -32,8 +33,8 @@ def apply(plan: Plan, names: Collection[str], *, yes: bool, dry_run: bool, now: 
         return
     if plan.wanted_project and not plan.situation.project:
         raise UserError(
-            f"--project {plan.wanted_project} is not one folder on this machine, so there is no"
-            " settings file to change. Give the project's path, such as `--project .`"
+            f"--project {plan.wanted_project} is not one project's folder on this machine, so no"
+            " settings file would reach its sessions. Give the project's path, such as `--project .`"
         )
     if not paths.claude_dir().is_dir():
         raise UserError(
@@ -41,7 +42,7 @@ def apply(plan: Plan, names: Collection[str], *, yes: bool, dry_run: bool, now: 
         )
     Receipt.read()  # a damaged one must stop us before the questions
     if not dry_run and any(each.change.edits for each in offered):
-        _require_private(plan.situation.file)
+        _require_own(plan.situation.file)
     chosen = list(_chosen(plan, offered, ask=not (yes or dry_run), now=now))
     in_settings = [each for each in chosen if each.change.edits]
     switches = {switch_of(each.change.extension): True for each in chosen if each.change.extension}
@@ -146,16 +147,18 @@ def _record_extension(plan: Plan, priced: Priced) -> Applied:
     )
 
 
-def _require_private(file: Path) -> None:
-    """A link can lead to a file that others share."""
+def _require_own(file: Path) -> None:
+    """The file must be the user's alone to change. A link can lead to one that others share."""
     target = file.resolve()
-    if target in [each.path.resolve() for each in managed_documents()]:
+    managed = [server_managed_path(), *(each.path for each in managed_documents())]
+    if target in map(Path.resolve, managed):
         raise UserError(f"{target} is your administrator's, so it was left alone.")
     if _git(target, "ls-files", "--error-unmatch") == 0:
         raise UserError(
             f"{target} is tracked by git, so it was left alone. See --dry-run and edit it by hand,"
             " or tune one project with --project."
         )
+    require_writable(file)
 
 
 def _git(file: Path, *arguments: str) -> int | None:

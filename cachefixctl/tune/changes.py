@@ -13,8 +13,8 @@ from cachefixctl.transcripts.threads import BILLED, SUBSCRIPTION
 from cachefixctl.tune.edits import Edit
 from cachefixctl.tune.situation import FORCE_5M, LIFETIME_SETTINGS, USUAL_PINGS, WINDOW_VARIABLE, Situation
 from cachefixctl.whatif.levers import LOWER_EFFORT_THINKING_CUT, RARE_TOOLS, WORKFLOW, Basis
-from cachefixctl.whatif.player import WINDOW_MARGIN
 from cachefixctl.whatif.scenario import Lifetime, Scenario
+from cachefixctl.whatif.window import WINDOW_MARGIN
 
 # The least share of the bill that a change must save, by its low figure. The more it risks, the higher.
 WINDOW_FLOOR, USUAL_FLOOR, UNUSED_FLOOR = 0.03, 0.02, 0.001
@@ -30,6 +30,8 @@ KNOWN_FROM: dict[str, Version] = {
 # The alias that the settings take, and the model at whose prices it is replayed.
 CHEAPER_ALIAS, CHEAPER_MODEL = "sonnet", "claude-sonnet-5-6"
 SUBAGENT_MODEL = "CLAUDE_CODE_SUBAGENT_MODEL"
+# It compacts at a share of the window, which could be far earlier than the plan says.
+EARLY_COMPACTION = "CLAUDE_AUTOCOMPACT_PCT_OVERRIDE"
 DENY = ("permissions", "deny")
 
 _LIFETIME_WORDS = {"5m": "five-minute", "1h": "one-hour"}
@@ -67,7 +69,7 @@ def window(size: int, now: Situation) -> Change:
         Scenario(window=size),
         (Edit(("autoCompactWindow",), size),),
         floor=WINDOW_FLOOR,
-        variables=(WINDOW_VARIABLE,),
+        variables=(WINDOW_VARIABLE, EARLY_COMPACTION),
         disturbs_above=limit,
     )
     by_variable = any(is_on(now.environ.get(name)) for name in ("DISABLE_AUTO_COMPACT", "DISABLE_COMPACT"))

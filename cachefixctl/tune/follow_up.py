@@ -15,7 +15,7 @@ from cachefixctl.transcripts.selection import Filters, Selection, buckets
 from cachefixctl.transcripts.threads import Thread
 from cachefixctl.tune.receipt import Applied, Receipt
 from cachefixctl.whatif.offers import DAY
-from cachefixctl.whatif.player import SUMMARY_TOKENS
+from cachefixctl.whatif.window import SUMMARY_TOKENS
 from cachefixd.api.prices import MILLION, Prices
 from cachefixd.base import paths
 

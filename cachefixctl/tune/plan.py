@@ -77,6 +77,9 @@ def make_plan(filters: Filters) -> Plan:
     replay, now = Replay(history), Situation(history, project_folder(selection))
     plan = Plan(history, now, filters.project, replay.bill, _days(history.selection), windows(replay))
     if plan.has_enough_history:
+        if filters.until is not None:  # what has been used since then is not unused
+            later = Selection(selection.everything, replace(filters, until=None), selection.prices)
+            whole = of_selection(later, transcripts)
         _Planner(plan, replay).fill(sorted(removable(whole) - now.switched_off))
     return plan
 
@@ -93,30 +96,33 @@ class _Planner:
 
     def fill(self, unused: list[Item]) -> None:
         plan, now = self._plan, self._plan.situation
-        sizes = [size for size in WINDOWS if not now.window or size < now.window]
-        self._take_best(changes.window(size, now) for size in sizes)
+        # The fixed prompt goes first. Priced on top of a window, a small cut would move the compactions,
+        # and its figure would be mostly chance.
         self._take_each(changes.unused_skills(unused, now))
         self._take_each(changes.unused_servers(unused, now))
         deferred = "tool-defer" in now.extensions
-        if not deferred and not (now.uses_daemon and self._take_best([changes.tool_defer()])):
+        if not deferred and not (now.uses_daemon and self._take_first([changes.tool_defer()])):
             self._take_each(changes.unused_tools(unused, now))
+        sizes = [size for size in WINDOWS if not now.window or size < now.window]
+        sizes.sort(key=lambda size: -plan.windows[size].low)
+        self._take_first(changes.window(size, now) for size in sizes)
         self._take_each(changes.lifetimes(now))
         if now.uses_daemon:
             self._take_each(changes.extensions(now))
         else:
             plan.proxy = weigh_proxy(self._replay, self._chosen, now)
         if plan.recommended:
+            plan.recommended.sort(key=lambda each: not each.change.scenario.window)  # it leads the plan
             plan.total = self._replay.saving(self._chosen, self._in_force)
-        plan.trade_offs = self._paying(changes.trade_offs(now))
+        plan.trade_offs = sorted(self._paying(changes.trade_offs(now)), key=lambda each: -each.saving.low)
         plan.to_edit = _to_edit(plan)
 
     def _paying(self, candidates: Iterable[Change]) -> list[Priced]:
-        """Best first."""
         priced = (Priced(each, self._replay.saving(each.scenario, self._chosen)) for each in candidates)
-        paying = [each for each in priced if self._plan.share(each.saving.low) >= each.change.floor]
-        return sorted(paying, key=lambda each: -each.saving.low)
+        return [each for each in priced if self._plan.share(each.saving.low) >= each.change.floor]
 
-    def _take_best(self, alternatives: Iterable[Change]) -> bool:
+    def _take_first(self, alternatives: Iterable[Change]) -> bool:
+        """Recommend the first that pays and has no obstacle. Returns whether there was one."""
         paying = self._paying(alternatives)
         best = next((each for each in paying if not each.change.obstacle), None)
         if best:
@@ -128,7 +134,7 @@ class _Planner:
 
     def _take_each(self, candidates: Iterable[Change]) -> None:
         for change in candidates:
-            self._take_best([change])
+            self._take_first([change])
 
 
 def _to_edit(plan: Plan) -> list[Part]:

@@ -26,9 +26,16 @@ METHOD = (
 
 def lines(plan: Plan) -> list[str]:
     if not plan.has_enough_history:
+        selection = plan.history.selection
+        is_narrowed = len(selection.sessions) < len({thread.session for thread in selection.everything})
+        step = (
+            "Your options leave some out, so widen them."
+            if is_narrowed
+            else "Until then, `cachefixctl context` shows what you pay for."
+        )
         return paragraph(
             f"Too little history to advise anything: {_span(plan)}. It takes {FEWEST_SESSIONS} sessions"
-            f" over {FEWEST_DAYS} days. Until then, `cachefixctl context` shows what you pay for."
+            f" over {FEWEST_DAYS} days. {step}"
         )
     quota = ", which on a subscription stand for quota" if plan.situation.billing == SUBSCRIPTION else ""
     blocks = [

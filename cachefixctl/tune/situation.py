@@ -6,7 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from cachefixctl.claude_code import routing, version
-from cachefixctl.claude_code.settings import Chain, is_on, managed_documents, settings_path
+from cachefixctl.claude_code.settings import (
+    Chain,
+    is_on,
+    managed_documents,
+    server_managed_documents,
+    settings_path,
+)
 from cachefixctl.context import parts
 from cachefixctl.context.history import ContextHistory
 from cachefixctl.context.parts import Item
@@ -22,6 +28,7 @@ from cachefixctl.whatif.levers import RARE_TOOLS, WORKFLOW
 from cachefixctl.whatif.scenario import Lifetime, Scenario
 
 WINDOW_VARIABLE = "CLAUDE_CODE_AUTO_COMPACT_WINDOW"
+VALID_WINDOWS = range(100_000, 1_000_001)
 # For the main thread and for subagents: the setting, and the variable that overrules it.
 LIFETIME_SETTINGS = {
     True: ("promptCacheTtl", "CLAUDE_CODE_PROMPT_CACHE_TTL"),
@@ -41,7 +48,8 @@ class Situation:
         self._selection = history.selection
         self.project = project
         self.file = project / ".claude/settings.local.json" if project else settings_path()
-        self.chain = Chain.read(project)
+        self._from_server = server_managed_documents()
+        self.chain = Chain([*Chain.read(project).documents, *self._from_server])
         self.environ = self.chain.environment()
         recent = list(history.selection.sessions.values())[-RECENT_SESSIONS:]
         self._recent = [thread for threads in recent for thread in threads]
@@ -104,8 +112,12 @@ class Situation:
 
     @cached_property
     def window(self) -> int | None:
-        chosen = str(self.environ.get(WINDOW_VARIABLE) or self.chain.value("autoCompactWindow")).strip()
-        return int(chosen) if chosen.isdecimal() else None
+        """None if the client would not take it for a window."""
+        try:
+            chosen = int(self.environ.get(WINDOW_VARIABLE) or self.chain.value("autoCompactWindow"))
+        except (TypeError, ValueError, OverflowError):
+            return None
+        return chosen if chosen in VALID_WINDOWS else None
 
     @cached_property
     def skill_overrides(self) -> dict[str, Any]:
@@ -148,16 +160,21 @@ class Situation:
         return next((each.path for each in above if value_at(each.data, key) is not None), None)
 
     def takes_permission_rules(self) -> bool:
-        return Chain(managed_documents()).value("allowManagedPermissionRulesOnly") is not True
+        managed = Chain([*managed_documents(), *self._from_server])
+        return managed.value("allowManagedPermissionRulesOnly") is not True
 
 
 def project_folder(selection: Selection) -> Path | None:
-    """The one folder that `--project` stands for, if it was given and that folder is still there."""
+    """The one folder that `--project` stands for, if its local settings would reach the selected sessions."""
     wanted = selection.filters.project
     if not wanted:
         return None
     folders = {wanted} if os.path.isabs(wanted) else {each.folder for each in selection.threads}
     top = min(folders, key=len, default="")
-    if os.path.isabs(top) and os.path.isdir(top) and all(Path(each).is_relative_to(top) for each in folders):
-        return Path(top)
-    return None
+    if not (os.path.isabs(top) and os.path.isdir(top)):
+        return None
+    root, started_in = Path(top), [Path(each.folder or top) for each in selection.main]
+    # A session reads the local settings of its own folder and of its repository, but of no other parent.
+    is_repository = os.path.exists(root / ".git") and root != Path.home()
+    reached = is_repository or 2 * started_in.count(root) >= len(started_in)
+    return root if reached and all(Path(each).is_relative_to(root) for each in folders) else None

@@ -8,7 +8,7 @@ from cachefixctl.context.history import ContextHistory
 from cachefixctl.context.parts import Item
 from cachefixctl.whatif.offers import DAY, FEWEST_DAYS, offers
 from cachefixctl.whatif.replay import Replay, Saving
-from cachefixctl.whatif.scenario import Scenario
+from cachefixctl.whatif.scenario import TERSE_OUTPUT_CUT, Scenario
 from cachefixd.extensions.tool_defer import DEFAULT_TOOLS
 
 # Replayed: follows from the recorded calls. Ceiling: assumes that the misses go at no cost.
@@ -33,8 +33,6 @@ AVOIDABLE_CAUSES = (
 )
 # Assumed, not measured.
 LOWER_EFFORT_THINKING_CUT = 0.5
-# What a request for short answers took off one user's output, in Lastro's measurements.
-TERSE_OUTPUT_CUT = 0.08
 
 
 class Lever(NamedTuple):
@@ -79,7 +77,7 @@ def _candidates(replay: Replay, cheaper_model: str | None) -> Iterator[tuple[str
         return frozenset(item for item in unused if item.type == wanted)
 
     for size in WINDOWS:
-        yield "context-cap", "replayed", Scenario(window=size)
+        yield "window", "replayed", Scenario(window=size)
     yield "hidden-skills", "replayed", Scenario(name_only=of_type(parts.SKILL))
     yield "unused-mcp-servers", "replayed", Scenario(without=of_type(parts.MCP))
     yield "unused-tools", "replayed", Scenario(without=of_type(parts.TOOL))

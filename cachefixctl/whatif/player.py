@@ -14,16 +14,11 @@ from cachefixctl.context.tracks import Step, Track
 from cachefixctl.whatif.cuts import Cut
 from cachefixctl.whatif.runs import Run
 from cachefixctl.whatif.scenario import Refinding, Scenario
+from cachefixctl.whatif.window import LEAST_FREED, REATTACHED_TOKENS, SUMMARY_TOKENS, WINDOW_MARGIN
 from cachefixd.accounting.ping_policy import MARGIN_SECONDS, SHORTEST_PAUSE
 from cachefixd.api.prices import MILLION
 from cachefixd.api.ttl import TTL_SECONDS
 
-# The client compacts this far below its window.
-WINDOW_MARGIN = 30_000
-# What a compaction writes, and the files and listings that the client then attaches again.
-SUMMARY_TOKENS, REATTACHED_TOKENS = 6_000, 15_000
-# With a fixed prompt close to the window, a compaction that frees less would follow every call.
-LEAST_FREED = 20_000
 # The output of a call that looks something up or loads a tool.
 LOOKUP_TOKENS = 150
 POINTER_TOKENS = 40

@@ -12,9 +12,10 @@ from cachefixctl.context.parts import Item
 from cachefixctl.context.tracks import Track
 from cachefixctl.transcripts.money import rates_of
 from cachefixctl.whatif.cuts import cuts_of
-from cachefixctl.whatif.player import DRIFT, WINDOW_MARGIN, Outcome, Player
+from cachefixctl.whatif.player import DRIFT, Outcome, Player
 from cachefixctl.whatif.runs import Run, merged_runs, single_runs
 from cachefixctl.whatif.scenario import Refinding, Scenario
+from cachefixctl.whatif.window import WINDOW_MARGIN
 from cachefixd.api.money import Spend
 from cachefixd.api.prices import WEB_SEARCH_DOLLARS, Prices
 from cachefixd.base.errors import UserError

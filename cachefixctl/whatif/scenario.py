@@ -10,6 +10,9 @@ from cachefixctl.context.parts import Item
 
 Lifetime = Literal["5m", "1h"]
 
+# What a request for short answers took off one user's output, in Lastro's measurements.
+TERSE_OUTPUT_CUT = 0.08
+
 
 class Refinding(Enum):
     """What is charged for history that a replayed compaction removed: one more call, and its tokens again."""

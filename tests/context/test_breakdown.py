@@ -136,3 +136,33 @@ def test_odd_rows_do_not_stop_it(home):
 def test_without_transcripts_it_says_where_it_looked(home):
     assert "No Claude Code transcripts" in run("context").output
     assert report("context")["parts"] == []
+
+
+def test_a_deeply_nested_input_is_still_counted(home):
+    nested = []
+    for _ in range(600):
+        nested = [nested]
+    Session().say().use("Deep", 4_000, value=nested).call().save(home)
+    assert by_name(report("context"), "result")["Deep"]["tokens"] == approx(4_000, rel=0.05)
+
+
+def test_wide_and_hostile_names_fit_80_columns(home):
+    Session().say().use("\x1b[2J" + "漢" * 60, file_path="/" + "漢" * 60).call().save(home)
+    text = run("context").output + run("context", "--by", "file").output
+    assert "\x1b" not in text and "漢" in text
+    assert max(len(line) + line.count("漢") for line in text.splitlines()) <= 80
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (("--session", "s"), "2 sessions begin"),
+        (("--session", "x"), "No session's id"),
+        (("--until", "5d", "--since", "1d"), "Swap them"),
+    ],
+)
+def test_a_choice_that_cannot_be_meant_is_refused(home, options, words):
+    for name in ("s1", "s2"):
+        Session(name).say().call().save(home)
+    result = run("context", *options)
+    assert result.exit_code and words in result.output

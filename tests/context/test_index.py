@@ -46,6 +46,15 @@ def test_no_conversation_text_is_stored(home, resumable):
         ("export KEY=hunter2; x=$(date)", "date"),
         ("KEY='never closed secret", "(other)"),
         ('"$RUN" secret', "(other)"),
+        ("cd -P secret && ls", "ls"),
+        ("export A=1 secret; ls", "ls"),
+        ("WORDS=(secret two) ls", "(other)"),
+        ("N=$((secret + 1))", "(other)"),
+        ('M="$(echo "one secret two")" git commit', "(other)"),
+        ("M=${A:-one secret two} make", "(other)"),
+        ("sudo env A=1 timeout 5s pytest -q", "pytest"),
+        ("sudo -u secret ls", "(other)"),
+        ("for name in one secret; do wc $name; done", "wc"),
     ],
 )
 def test_only_the_program_of_a_command_is_kept(command, name):

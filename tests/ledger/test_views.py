@@ -11,7 +11,7 @@ import pytest
 from rich.cells import cell_len
 
 from cachefixctl.commands.ledger import GROUPED_VIEWS, VIEWS
-from cachefixctl.ledger import fitting
+from cachefixctl.term import fitting
 from cachefixd.base import paths
 from tests.ledger.rows import MODEL, START, aside, assistant, attachment, user, write
 from tests.ledger.trees import generate

@@ -100,6 +100,13 @@ def test_a_dry_run_changes_nothing():
     assert settings()["enableWorkflows"] is False
 
 
+def test_a_read_only_file_is_refused_before_any_question():
+    write_settings({})
+    settings_path().chmod(0o444)
+    assert tune("--apply", status=1).startswith(f"Error: {settings_path().resolve()} is read-only")
+    assert "enableWorkflows" in tune("--dry-run") and settings() == {}
+
+
 def test_a_tracked_file_is_left_alone(home):
     needs.program("git")
     (home / "dotfiles").mkdir()
@@ -114,8 +121,9 @@ def test_a_tracked_file_is_left_alone(home):
 def test_a_projects_plan_goes_into_its_local_settings(home):
     project = home / "shop"
     project.mkdir()
-    assert "not one folder" in tune("--apply", "--yes", "--project", "work-shop", status=1)
+    assert "not one project" in tune("--apply", "--yes", "--project", "work-shop", status=1)
     save_history(home, first_day=20, each=lambda s, day: [r.update(cwd=str(project)) for r in s.rows])
+    assert "not one project" in tune("--apply", "--yes", "--project", home, status=1)
     tune("--apply", "--yes", "--project", project)
     assert not settings_path().exists()
     assert [path.name for path in project.glob(".claude/*")] == ["settings.local.json"]

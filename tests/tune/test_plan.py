@@ -72,7 +72,26 @@ def test_the_changes_add_up_to_the_total_and_the_window_is_the_best_by_its_low_f
     assert sum(row["low"] for row in found.values()) == pytest.approx(plan["total"]["low"], abs=1e-4)
     best = max(plan["windows"], key=lambda row: row["low"])
     assert found["window"]["settings"][0]["value"] == best["window"] >= 150_000
-    assert found["window"]["low"] == pytest.approx(best["low"])
+    assert next(iter(found)) == "window"
+
+
+def test_a_window_does_not_blur_what_an_unused_item_costs(home):
+    save_long_history(home)
+    row, bill = changes()["workflows"], report("tune")["history"]["usd"]
+    assert row["low"] == row["high"] == pytest.approx(20 * 2_400 * (WRITE + 40 * READ) / bill, rel=0.02)
+
+
+def test_what_was_used_after_the_period_is_not_unused(home):
+    save_history(home, count=25, each=lambda session, day: day == 24 and session.use("mcp__tracker__find"))
+    assert set(changes("--until", "2026-11-23")) == {"skills", "workflows", "tools"}
+    assert "widen them" in tune("--until", "2026-11-04")
+
+
+@pytest.mark.parametrize(("window", "offered"), [(100, True), ("many", True), (150_000.0, False)])
+def test_only_a_window_that_the_client_takes_is_in_force(home, window, offered):
+    save_long_history(home)
+    write_settings({"autoCompactWindow": window})
+    assert ("window" in changes()) == offered
 
 
 def test_short_sessions_get_no_window(home):
@@ -92,6 +111,7 @@ def test_a_window_compacts_before_the_guard_warns(home):
     ("chosen", "word"),
     [
         ({"env": {"CLAUDE_CODE_AUTO_COMPACT_WINDOW": "900000"}}, "overrules"),
+        ({"env": {"CLAUDE_AUTOCOMPACT_PCT_OVERRIDE": "50"}}, "overrules"),
         ({"autoCompactEnabled": False}, "compaction is off"),
     ],
 )
@@ -102,11 +122,12 @@ def test_a_setting_that_would_do_nothing_is_not_recommended(home, chosen, word):
     assert word in tune("--apply", "window", "--yes", status=1)
 
 
-def test_managed_settings_are_not_fought(home, monkeypatch):
+@pytest.mark.parametrize("file", ["managed-settings.json", ".claude/remote-settings.json"])
+def test_managed_settings_are_not_fought(home, monkeypatch, file):
     save_history(home)
     monkeypatch.setattr(claude_settings, "MANAGED_FOLDER", home)
     managed = {"enableWorkflows": True, "allowManagedPermissionRulesOnly": True}
-    (home / "managed-settings.json").write_text(json.dumps(managed))
+    (home / file).write_text(json.dumps(managed))
     assert set(changes(status="blocked")) == {"workflows", "tools", "mcp-servers"}
 
 
@@ -174,8 +195,20 @@ def test_the_ledger_gives_the_same_figures_on_request(home):
     quick, replayed = (
         {row["name"]: row for row in report("ledger", *more)["levers"]} for more in ([], ["--replay"])
     )
-    assert (quick["context-cap"]["basis"], replayed["context-cap"]["basis"]) == ("ceiling", "replayed")
-    assert replayed["context-cap"]["share"] == pytest.approx(changes()["window"]["low"], abs=1e-5)
+    assert (quick["window"]["basis"], replayed["window"]["basis"]) == ("ceiling", "replayed")
+    assert replayed["window"]["share"] == pytest.approx(
+        max(row["low"] for row in report("tune")["windows"]), abs=1e-5
+    )
+
+
+@pytest.mark.parametrize("pause", [5, 600])
+def test_the_plain_ledgers_window_is_the_replays_high_figure(home, pause):
+    save_long_history(home, count=2, pause=pause)
+    for row in report("tune")["windows"]:
+        quick = {each["name"]: each for each in report("ledger", "--cap", row["window"])["levers"]}["window"]
+        assert quick["share"] == pytest.approx(row["high"], abs=0.01)
+        assert quick["events"] == row["compactions"]
+    assert "Compact at 170k" in run("ledger").output and "Cap context" not in run("ledger").output
 
 
 def test_the_plain_ledger_leaves_the_context_index_alone(home):

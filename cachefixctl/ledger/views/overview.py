@@ -7,7 +7,7 @@ from cachefixctl.ledger import levers
 from cachefixctl.ledger.views.spending import ModelColumn
 from cachefixctl.term.figures import dollars
 from cachefixctl.term.figures import tokens as compact
-from cachefixctl.term.layout import bold, columns, counted, styled
+from cachefixctl.term.layout import bold, columns, styled
 from cachefixctl.term.prose import paragraph
 from cachefixctl.term.report import COUNTERS, USD, Column, Report, Row, Table, percent, words
 from cachefixctl.transcripts.money import KINDS, Bill, rounded
@@ -57,16 +57,8 @@ def overview(selection: Selection, ranking: list[levers.Lever], everything: bool
     )
 
 
-def headline(selection: Selection) -> str:
-    total, (first, last) = selection.total, selection.period() or ("", "")
-    amount = "An unpriced amount" if total.dollars is None else USD.cell(total.figures())
-    period = f"on {first}" if first == last else f"{first} to {last}"
-    calls, sessions = counted(total.calls, "call"), counted(len(selection.sessions), "session")
-    return f"{amount} for {calls} in {sessions}, {period}"
-
-
 def _bill_lines(selection: Selection, split: list[Row], models: list[Row], context: Row) -> Iterator[str]:
-    yield from (bold(headline(selection)), "")
+    yield from (bold(selection.headline()), "")
     cells = [
         [
             KINDS[row["kind"]],
@@ -93,7 +85,8 @@ def _bill_lines(selection: Selection, split: list[Row], models: list[Row], conte
 
 def _lever_lines(ranked: list[Row], everything: bool) -> Iterator[str]:
     gains = [row for row in ranked if row["usd"] > 0]
-    shown = gains if everything else gains[:LEVERS_ON_SCREEN]
+    usual = [row for row in gains if row["name"] != levers.READS_ABOVE_CAP]
+    shown = gains if everything else usual[:LEVERS_ON_SCREEN]
     if shown:
         yield bold("What would have saved most") + " (these overlap, so do not add them)"
     else:

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from cachefixctl.ledger.fitting import project_label
 from cachefixctl.ledger.levers import Lever
 from cachefixctl.ledger.views import misses, overview, shares, spending
 from cachefixctl.ledger.views.spending import FIGURE_KEYS, Grouping
 from cachefixctl.term.figures import tokens as compact
+from cachefixctl.term.fitting import project_label
 from cachefixctl.term.prose import paragraph
 from cachefixctl.term.report import (
     CALLS,
@@ -21,11 +21,9 @@ from cachefixctl.term.report import (
     whole,
     words,
 )
-from cachefixctl.term.text import short_id
 from cachefixctl.transcripts.prompts import opening_prompt
 from cachefixctl.transcripts.selection import Selection, buckets, contexts, last_call, median
 from cachefixctl.transcripts.threads import UNKNOWN
-from cachefixd.base.errors import UserError
 
 ROWS_ON_SCREEN = 30
 THREADS_ON_SCREEN = 10
@@ -78,18 +76,6 @@ def sessions(selection: Selection, with_prompts: bool = False) -> Grouping:
         columns=columns,
         limit=ROWS_ON_SCREEN,
     )
-
-
-def require_one(selection: Selection, prefix: str) -> None:
-    """Raise UserError unless `prefix` has chosen exactly one session."""
-    names = list(selection.sessions)
-    if not names:
-        raise UserError(f"No session's id begins with {prefix!r}. `cachefixctl ledger sessions` lists them.")
-    if len(names) > 1:
-        examples = ", ".join(map(short_id, names[-3:]))
-        raise UserError(
-            f"{len(names)} sessions begin with {prefix!r}, such as {examples}. Give more of the id."
-        )
 
 
 def detail(selection: Selection, ranking: list[Lever], everything: bool) -> Report:

@@ -12,8 +12,10 @@ COLUMN_GAP = 2
 FEWEST_COLUMNS = 3
 # Dates and times are this wide, and are never shortened.
 NARROWEST = 16
-# These are shortened first and furthest. A project keeps its end, which is what tells projects apart.
+# These are shortened first and furthest.
 FLEXIBLE = {"project": 10, "prompt": 16}
+# The end of a path or of a prefixed name is what tells it apart.
+KEEP_THE_END = ("project", "name")
 
 
 def fitted_lines(report: Report, everything: bool) -> list[str]:
@@ -52,7 +54,7 @@ def _fitted(table: Table, everything: bool) -> Table:
         sizes[max(sizes, key=lambda column: sizes[column] - least[column])] -= 1
     for row in cells:
         for column, size in sizes.items():
-            row[column.heading] = _shortened(row[column.heading], size, keep_end=column.key == "project")
+            row[column.heading] = _shortened(row[column.heading], size, keep_end=column.key in KEEP_THE_END)
     written = dict(zip(shown, cells, strict=False))
     return table._replace(
         columns=[

@@ -20,23 +20,22 @@ class Pieces:
 
     def __eq__(self, other: object) -> bool:
         """Compares the bytes, wherever the pieces begin and end."""
-        if isinstance(other, bytes):
-            other = Pieces([other])
-        if not isinstance(other, Pieces):
+        if not isinstance(other, bytes | Pieces):
             return NotImplemented
-        pairs = zip(self.chunks(), other.chunks(), strict=True)
-        return len(self) == len(other) and all(ours == theirs for ours, theirs in pairs)
+        return len(self) == len(other) and bytes(self) == bytes(other)
 
-    def chunks(self, size: int = 256 * 1024) -> Iterator[bytes]:
-        """The bytes in chunks of `size`, of which only the last may be shorter."""
-        held: list[memoryview] = []
-        room = size
+    def buffers(self, size: int) -> Iterator[bytes | memoryview]:
+        """The bytes, for writing: pieces of `size` or more are not copied, and the others are joined."""
+        held: list[bytes | bytearray | memoryview] = []
+        filled = 0
         for piece in self._pieces:
-            rest = memoryview(piece)
-            while len(rest) >= room:
-                yield b"".join([*held, rest[:room]])
-                held, rest, room = [], rest[room:], size
-            held.append(rest)
-            room -= len(rest)
-        if room < size:
+            if held and (filled >= size or len(piece) >= size):
+                yield b"".join(held)
+                held, filled = [], 0
+            if len(piece) >= size:
+                yield memoryview(piece)
+            else:
+                held.append(piece)
+                filled += len(piece)
+        if held:
             yield b"".join(held)

@@ -15,7 +15,7 @@ from cachefixd.proxy.messages import Headers, UpstreamError
 from cachefixd.proxy.read_timeouts import ReadTimeouts
 from cachefixd.proxy.responses import without_quotation
 from cachefixd.proxy.route import Route
-from cachefixd.proxy.stream import SocketStream
+from cachefixd.proxy.stream import YIELD_BYTES, SocketStream
 from cachefixd.proxy.tls import Tls, Transport
 
 CONNECT_SECONDS = 30
@@ -24,7 +24,7 @@ IDLE_SECONDS = 55
 # Keeps a NAT from forgetting a connection while the model thinks.
 PROBE_AFTER_SECONDS = 30
 TCP_KEEPIDLE: int = getattr(socket, "TCP_KEEPIDLE", None) or getattr(socket, "TCP_KEEPALIVE")  # noqa: B009
-# Up to this size, copying a body behind its head costs less than a second write.
+# Up to this size, joining bytes costs less than writing them apart.
 JOINED_BYTES = 256 * 1024
 MAX_HEAD_BYTES = 128 * 1024
 
@@ -51,10 +51,13 @@ class UpstreamConnection:
         """Send a request, and read the head of its final response."""
         self.request_sent = False
         try:
-            for number, data in enumerate(_writes(head, body)):
-                if number:
-                    await trio.lowlevel.checkpoint()  # so that a huge body holds up no stream
+            unyielded = 0
+            for data in _writes(head, body):
+                if unyielded >= YIELD_BYTES:  # so that a huge body holds up no stream
+                    unyielded = 0
+                    await trio.lowlevel.checkpoint()
                 await self._transport.send_all(data)
+                unyielded += len(data)
             self.request_sent = True
         except TimeoutError:
             raise
@@ -127,12 +130,12 @@ def _stand_in(method: bytes) -> tuple[h11.Request, h11.EndOfMessage]:
     return h11.Request(method=method, target=b"/", headers=[(b"Host", b"upstream")]), h11.EndOfMessage()
 
 
-def _writes(head: bytes, body: bytes | Pieces) -> Iterator[bytes]:
+def _writes(head: bytes, body: bytes | Pieces) -> Iterator[bytes | memoryview]:
     if len(body) <= JOINED_BYTES:
         yield head + bytes(body)
     else:
         yield head
-        yield from body.chunks() if isinstance(body, Pieces) else [body]
+        yield from body.buffers(JOINED_BYTES) if isinstance(body, Pieces) else [body]
 
 
 async def connect(route: Route, seconds: float, timeouts: ReadTimeouts) -> UpstreamConnection:

@@ -22,9 +22,15 @@ class Expectations:
     def add(self, sent: Plan, active: ActiveExtensions) -> None:
         incoming, request = sent.incoming, sent.state.request
         # Without a session id, the next request could as well continue another conversation's record.
-        if not request.caller or sent.edited or request.editors or active.need_history:
+        if (
+            not request.caller
+            or active.need_history
+            or incoming.caller.thread(incoming.prompt) == "auxiliary"
+        ):
             return
-        if incoming.caller.thread(incoming.prompt) != "auxiliary":
+        if sent.edited or request.editors:
+            self._by_caller.pop(request.caller)
+        else:
             self._by_caller.put(request.caller, (request, ExpectedBytes(incoming.body, incoming.prompt)))
 
     def needs_no_edit(self, body: bytes, caller: str, active: ActiveExtensions) -> bool:

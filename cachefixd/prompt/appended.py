@@ -4,6 +4,7 @@ It errs on the safe side: a body that differs in any other way, however harmless
 """
 
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -54,8 +55,11 @@ class ExpectedBytes:
             if at > -self._ending_size:
                 ranges[1:] = (-self._ending_size, at + checksum.start()), (at + checksum.end(), None)
         self._unchanged = [_Range(first, last, quick_hash(view[first:last])) for first, last in ranges]
+        forms: set[bytes] = set()
         # The last turn may be a reply that the model is to continue, and then nothing is appended.
-        forms = _later_forms(view[start:end], turn) if turn.summaries and turn.size <= TURN_BYTES else ()
+        if turn.summaries and turn.size <= TURN_BYTES:
+            with suppress(ValueError, RecursionError):  # as for a repeated key, which the reader lets pass
+                forms = _later_forms(view[start:end], turn)
         self._last_turn = [(start, start + len(form), quick_hash(form)) for form in forms]
 
     def appended_turn(self, body: bytes) -> AppendedTurn | None:

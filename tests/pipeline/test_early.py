@@ -92,6 +92,28 @@ def test_a_checksum_in_the_attribution_block_may_change(rig):
     assert sent_early(rig) == 2
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b'"text":"Task', b'"text":"","text":"Task'),
+        (b"Task", b"\\ud800 Task"),
+        (b'"role":"assistant"', b'"role":7'),
+        (b'"role":"assistant"', b'"role":"assistant"}]'),
+        (b"Task 2", b"\xff"),
+    ],
+)
+def test_odd_json_goes_as_it_came(rig, old, new):
+    chat, bodies = Conversation(in_process(rig.api)), []
+    for number in range(3):
+        chat.say([{"type": "text", "text": f"Task {number}"}])
+        bodies.append(chat.body().replace(old, new))
+        chat.step()
+    assert new in bodies[-1]
+    for body in bodies:
+        rig.transport(body, chat.headers())
+        assert rig.last.body == body
+
+
 def test_a_retry_keeps_the_edit_of_its_first_try(rig):
     chat = rig.chat()
     chat.ask("Task 1")

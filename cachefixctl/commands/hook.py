@@ -8,7 +8,7 @@ from cachefixctl.hooks import dispatch
 def command(hooks: tuple[str, ...]) -> None:
     """Answer one of Claude Code's hook events.
 
-    Reads the event as JSON on standard input, and runs every hook or those named: guard, handoff, canary,
-    read-recovery, expiry. `cachefixctl hooks install` has Claude Code call it.
+    Reads the event as JSON on standard input, and runs the named hooks, or all but budget.
+    `cachefixctl hooks install` has Claude Code call it.
     """
     dispatch.run(hooks)

@@ -59,7 +59,10 @@ class Change:
 
 def window(size: int, now: Situation) -> Change:
     limit = size - WINDOW_MARGIN
-    gives_up = f"Older detail. At {tokens(limit)} tokens, a summary replaces the conversation."
+    gives_up = (
+        f"Older detail. With a window of {tokens(size)} tokens, a summary replaces the conversation"
+        f" at {tokens(limit)}."
+    )
     if now.guard_limit:
         gives_up += f" That comes before the guard's warning at {tokens(now.guard_limit)}."
     change = Change(

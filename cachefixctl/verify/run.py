@@ -53,8 +53,7 @@ class Verification:
         )
         waiting = f", plus {span(2 * PING_WAIT_SECONDS)} to see whether a ping renews the cache"
         return [
-            f"{sum(not self._reason_to_skip(check) for check in CHECKS)} checks of {self._model}, "
-            "with made-up prompts only.",
+            f"{len(self._planned())} checks of {self._model}, with made-up prompts only.",
             f"To:    {plan_route(self._settings.proxy).name}, with the key in {KEY_VARIABLE}",
             f"Cost:  {cost}",
             f"Time:  a few minutes{waiting if self._wait else ''}",
@@ -66,10 +65,11 @@ class Verification:
         trial, results = Trial(api, self._model, sleep), []
         async with upstream.running():
             await _first_contact(trial)
-            for number, check in enumerate(CHECKS, 1):
+            planned = self._planned()
+            for check in CHECKS:
                 status: Status = "skipped"
                 if not (detail := self._reason_to_skip(check)):
-                    progress(f"[{number}/{len(CHECKS)}] {check.claim}")
+                    progress(f"[{planned.index(check) + 1}/{len(planned)}] {check.claim}")
                     status, detail = await _judge(check, trial)
                 results.append(
                     Result(
@@ -91,6 +91,9 @@ class Verification:
             checks=results,
             disable=list(dict.fromkeys(failed)),
         )
+
+    def _planned(self) -> list[Check]:
+        return [check for check in CHECKS if not self._reason_to_skip(check)]
 
     def _reason_to_skip(self, check: Check) -> str | None:
         if not all(getattr(capabilities(self._model), need) for need in check.needs):

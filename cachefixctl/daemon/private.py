@@ -1,10 +1,12 @@
 """A private daemon: one that a command starts for itself, and that ends with the command."""
 
 import itertools
+import os
 import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdirb
 
@@ -61,7 +63,7 @@ def socket_folder(prefix: str) -> Iterator[Path]:
 @contextmanager
 def spawned(control: Path, environ: Mapping[str, str], log: Path) -> Iterator[subprocess.Popen[bytes]]:
     with (
-        log.open("wb") as stderr,
+        open(log, "wb", opener=partial(os.open, mode=0o600)) as stderr,
         subprocess.Popen(
             [*daemon_command(), "--private", str(control)],
             stdin=subprocess.PIPE,  # it exits when this closes, so it cannot outlive us

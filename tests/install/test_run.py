@@ -138,6 +138,7 @@ def test_a_run_that_edited_a_conversation_says_what_leaving_costs(start):
 def test_a_long_temporary_folder_costs_no_control_socket(home):
     (deep := home / ("long" * 25)).mkdir()
     daemon.ctl("run", "true", env={"TMPDIR": str(deep)})
+    assert (paths.state_dir() / "run/1/cachefixd.log").stat().st_mode & 0o777 == 0o600
     log = (paths.state_dir() / "run/1/cachefixd.log").read_text()
     assert "listening on" in log
     assert "control socket" not in log

@@ -2,7 +2,6 @@ import os
 
 import click
 
-from cachefixctl.install import service
 from cachefixd.base.errors import UserError
 
 
@@ -11,6 +10,8 @@ from cachefixd.base.errors import UserError
 @click.option("--follow", "-f", is_flag=True, help="Keep printing new lines.")
 def command(lines: int, follow: bool) -> None:
     """Show the daemon's log."""
+    from cachefixctl.install import service
+
     reader = service.log_source().log_command(lines, follow)
     try:
         os.execvp(reader[0], reader)

@@ -1,9 +1,6 @@
 import click
 
-from cachefixctl.install import leaving, service
-from cachefixctl.install.detached import Detached
 from cachefixctl.term.output import say
-from cachefixd.settings.load import load
 
 
 @click.group()
@@ -17,6 +14,10 @@ def command() -> None:
 @command.command()
 def start() -> None:
     """Start the daemon."""
+    from cachefixctl.install import service
+    from cachefixctl.install.detached import Detached
+    from cachefixd.settings.load import load
+
     runner = service.runner()
     load({})  # a bad config is named here rather than in the log
     runner.start()
@@ -28,6 +29,9 @@ def start() -> None:
 @command.command()
 def stop() -> None:
     """Stop the daemon once its replies in flight have ended."""
+    from cachefixctl.install import leaving, service
+    from cachefixctl.install.detached import Detached
+
     runner = service.runner()
     service.announce_wait()
     runner.stop()
@@ -42,6 +46,9 @@ def stop() -> None:
 @command.command()
 def restart() -> None:
     """Restart the daemon once its replies in flight have ended."""
+    from cachefixctl.install import service
+    from cachefixd.settings.load import load
+
     runner = service.runner()
     load({})  # the running daemon has its last good settings; a new one would not
     service.announce_wait()
@@ -50,4 +57,6 @@ def restart() -> None:
 
 
 def _report(outcome: str) -> None:
+    from cachefixctl.install import service
+
     click.echo(f"cachefixd {service.await_status().version} {outcome}.")

@@ -11,7 +11,6 @@ from cachefixd.journal import schema
 from cachefixd.journal.records import RequestRecord, RequestState, TurnRecord, ending_of
 from cachefixd.journal.schema import Delta
 from cachefixd.storage import sqlite
-from cachefixd.storage.store import Store
 
 # Of the requests with one key, such as all jobs with one prompt, only the newest are candidates.
 CANDIDATES = 64
@@ -38,6 +37,9 @@ class Journal:
     def __init__(self, state_dir: Path) -> None:
         self.path = state_dir / FILE_NAME
         self.fault: str | None = None  # lasts until a request is stored
+        # The store loads trio, which would be a third of the time of `cachefixctl edits`.
+        from cachefixd.storage.store import Store
+
         self._store = Store(self.path, schema.MIGRATIONS, "secure_delete = ON")
 
     @property

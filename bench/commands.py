@@ -1,75 +1,184 @@
-"""The control commands and the daemon's start against `node -e 0`, interleaved in one run.
+"""The CPU time of the commands, on small inputs, on the usual size and on ten times that.
 
-python -m bench.commands
+    python -m bench.commands [--only GROUP...] [--scales 0.1 1 10]
+
+The usual size is 50 MB of generated transcripts, one session of 2 MB, and 500 calls through the
+daemon with a budget set, some repaired and some missing. The upstream is the simulator.
+A time includes the command's workers and what the daemon spent on answering. `growth` is the last
+column over the one before it. It needs Linux.
 """
 
 import argparse
+import os
+import resource
 import shutil
 import statistics
 import subprocess
+import sys
 import time
+import urllib.request
+from contextlib import contextmanager
 from functools import partial
 
-from tests.app.upstream import ask, quota, serving
-from tests.support.daemon import CACHEFIXCTL, CACHEFIXD, Daemon
+from cachefixctl.daemon import client
+from cachefixctl.simulator import Simulator, serve, text
+from cachefixctl.simulator.conversation import Conversation, over_http, reader, reminder, tool
+from cachefixd.base import paths
+from tests.ledger.trees import generate
+from tests.support.daemon import CACHEFIXCTL, CACHEFIXD, Daemon, ctl
 from tests.support.isolation import isolated
+from tests.verify.test_verify import model as obedient_model
+from tests.why import changes
 
-COMMANDS = (
-    "status",
-    "status --json",
-    "stats",
-    "extensions",
-    "config",
-    "top --once",
-    "enable usage-log",
-    "--help",
+HISTORY_BYTES, SESSION_BYTES, CALLS = 50e6, 2e6, 500
+CALLS_PER_SESSION = 10
+CONFIG = """
+metrics = {enabled = true, port = 0}
+budget = {daily_usd = 100000, monthly_usd = 100000, session_usd = 1000}
+"""
+FROM_TRANSCRIPTS = (
+    "ledger",
+    "ledger weekly --breakdown",
+    "ledger projects",
+    "ledger models",
+    "ledger session",
+    "ledger --replay",
+    "context",
+    "context --by file",
+    "tune",
 )
+FROM_THE_DAEMON = ("status", "stats", "budget", "cost", "savings", "why", "edits", "top --once")
+WITHOUT_INPUT = ("--help", "extensions", "config", "enable usage-log")
 
 
 def run(*argv):
-    started = time.perf_counter()
-    subprocess.run(argv, check=True, capture_output=True)
-    return time.perf_counter() - started
+    """Its CPU seconds, workers included."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    done = subprocess.run(argv, input="", capture_output=True, text=True)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-def start(folder):
-    """Until it serves."""
-    started = time.perf_counter()
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen([CACHEFIXD, "--private", folder], **pipes) as daemon:
-        assert daemon.stdout.readline().startswith(b"http://")
-        elapsed = time.perf_counter() - started
-        daemon.communicate()
-    return elapsed
+def cpu(line, before=None):
+    if before:
+        before()
+    return run(CACHEFIXCTL, *line.split())
 
 
-def measured(pid, column):
-    return subprocess.check_output(["ps", "-o", f"{column}=", "-p", str(pid)], text=True).strip()
+@contextmanager
+def history(scale):
+    generate(paths.claude_dir(), int(HISTORY_BYTES * scale))
+    forget = partial(shutil.rmtree, paths.state_dir(), ignore_errors=True)
+
+    def apply():
+        seconds = cpu("tune --apply --yes --now")
+        # A small history is too little for any advice.
+        assert scale < 1 or (paths.claude_dir() / "settings.json").exists()
+        ctl("tune", "--undo", check=False)
+        return seconds
+
+    yield {
+        "ledger, first run": partial(cpu, "ledger", forget),
+        "context, first run": partial(cpu, "context", forget),
+        "tune, first run": partial(cpu, "tune", forget),
+        **{line: partial(cpu, line) for line in FROM_TRANSCRIPTS},
+        "tune --apply": apply,
+    }
+
+
+@contextmanager
+def one_session(scale):
+    generate(paths.claude_dir(), int(SESSION_BYTES * scale), one_file=True)
+    transcript = max(paths.claude_dir().glob("projects/*/*.jsonl"), key=os.path.getsize)
+    original = transcript.read_bytes()
+    assert b'"thinking"' in original
+    yield {
+        "one session: tune, first run": partial(cpu, "tune"),
+        "one session: tune": partial(cpu, "tune"),
+        "one session: leave": partial(
+            cpu, f"leave {transcript.stem}", partial(transcript.write_bytes, original)
+        ),
+    }
+
+
+def play(url, calls):
+    """A session in which every prompt is edited, one change is repaired and one misses."""
+    chat = Conversation(over_http(url), model=changes.MODEL, tools=[tool("Read")], stream=False)
+    for number in range(calls):
+        if number == 3:
+            changes.system_rule(chat)
+        if number == 6:
+            changes.effort(chat)
+        chat.ask([reminder(f"<total_tokens>{900 + number} tokens left</total_tokens>"), text("Go on")])
+
+
+@contextmanager
+def traffic(scale):
+    api = Simulator(reader)
+    with serve(api) as upstream, Daemon(upstream.url, config=CONFIG) as daemon:
+        # The last session, which `edits` shows, has a twentieth of the calls.
+        last = round(CALLS * scale / 20)
+        for _ in range(round(CALLS * scale - last) // CALLS_PER_SESSION):
+            play(daemon.url, CALLS_PER_SESSION)
+        play(daemon.url, last)
+        assert api.misses and not api.rejections
+        # The identifier that clock_getcpuclockid(3) gives.
+        daemon_seconds = partial(time.clock_gettime, ~daemon.process.pid << 3 | 2)
+        metrics_url = client.status().metrics_url
+
+        def with_daemon(case):
+            before = daemon_seconds()
+            return case() + daemon_seconds() - before
+
+        def scrape():
+            with urllib.request.urlopen(metrics_url) as response:
+                assert b"cachefix_" in response.read()
+            return 0  # the scraper's time is not ours
+
+        cases = {line: partial(cpu, line) for line in FROM_THE_DAEMON}
+        cases |= {"metrics, first run": scrape, "metrics": scrape}
+        yield {name: partial(with_daemon, case) for name, case in cases.items()}
+
+
+@contextmanager
+def no_input(_scale):
+    with serve(Simulator(obedient_model)) as upstream:
+        os.environ["CACHE_FIX_PROXY_UPSTREAM"] = upstream.url
+        yield {
+            "python -c pass": partial(run, sys.executable, "-c", "pass"),
+            **{line: partial(cpu, line) for line in WITHOUT_INPUT},
+            "verify": partial(cpu, "verify --yes"),
+            # A private daemon exits when its input ends.
+            "cachefixd, start and stop": partial(run, CACHEFIXD, "--private", paths.state_dir() / "run"),
+        }
+
+
+def measure(inputs, scale, rounds):
+    """The median seconds of each case. They run in order, so a first run leaves its index to the next."""
+    with isolated(), inputs(scale) as cases:
+        return {
+            name: statistics.median(case() for _ in range(1 if "first run" in name else rounds))
+            for name, case in cases.items()
+        }
 
 
 def main():
+    groups = {each.__name__: each for each in (no_input, history, one_session, traffic)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--node", default=shutil.which("node"), required=not shutil.which("node"))
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--only", nargs="+", choices=groups, default=list(groups))
+    parser.add_argument("--scales", nargs="+", type=float, default=[0.1, 1, 10], help="of the usual size")
+    parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
 
-    with isolated() as home, serving() as upstream, Daemon(upstream.url) as daemon:
-        fresh = int(measured(daemon.process.pid, "rss"))
-        upstream.headers = quota()
-        for _ in range(200):
-            ask(daemon.port)
-        cases = {
-            "node -e 0": partial(run, options.request, "-e", "0"),
-            **{f"cachefixctl {each}": partial(run, CACHEFIXCTL, *each.split()) for each in COMMANDS},
-            "cachefixd, until it serves": partial(start, home / "private"),
-        }
-        rounds = [[case() for case in cases.values()] for _ in range(options.rounds + 1)][1:]
-        medians = [statistics.median(each) for each in zip(*rounds, strict=True)]
-        print(f"{'':32}{'median ms':>10}{'x request':>8}")
-        for name, median in zip(cases, medians, strict=True):
-            print(f"{name:32}{median * 1e3:10.1f}{median / medians[0]:8.2f}")
-        used = int(measured(daemon.process.pid, "rss"))
-        print(f"resident memory: {fresh / 1024:.0f} MB at start, {used / 1024:.0f} MB after 200 small calls")
+    print(f"{'CPU ms, at a size of':28}{''.join(f'{each:8g}' for each in options.scales)}  growth")
+    for name in options.only:
+        scales = [1] if groups[name] is no_input else options.scales
+        columns = [measure(groups[name], scale, options.rounds) for scale in scales]
+        for case in columns[0]:
+            seconds = [column[case] for column in columns]
+            growth = f"{seconds[-1] / seconds[-2]:8.1f}" if len(seconds) > 1 else ""
+            print(f"{case:28}{''.join(f'{each * 1e3:8.1f}' for each in seconds)}{growth}", flush=True)
 
 
 if __name__ == "__main__":

@@ -3,10 +3,12 @@
 import re
 import string
 from collections.abc import Iterator
+from functools import lru_cache
 from zlib import crc32
 
 _WORD_BYTES = (string.ascii_letters + string.digits + "_.").encode()
 _SEPARATE = bytes(byte if byte in _WORD_BYTES else ord(" ") for byte in range(256))
+_DOT = ord(".")
 # As in snake_case, camelCase, file.name and sha256. Unlike a plain word, it cannot be guessed.
 _CODE_LIKE = re.compile(rb"\w[_.]\w|[a-z][A-Z]|[A-Za-z]\d").search
 SHORTEST_WORD = 6
@@ -42,11 +44,15 @@ def code_like_words(text: str) -> list[int]:
     return [crc32(word) for word in _words(text) if len(word) >= SHORTEST_WORD and _CODE_LIKE(word)]
 
 
+@lru_cache(maxsize=1)  # a reply is read for its code-like words, and then for all of them
 def _words(text: str) -> set[bytes]:
     """A dotted name counts both whole and in its pieces."""
-    whole = set(text.encode().translate(_SEPARATE).split())
-    joined = b" ".join(whole) + b" "
-    return {*joined.replace(b". ", b" ").split(), *joined.replace(b".", b" ").split()}
+    words = set(text.encode().translate(_SEPARATE).split())
+    dotted = [word for word in words if _DOT in word]
+    words.difference_update(dotted)
+    joined = b" ".join(dotted) + b" "
+    words.update(joined.replace(b". ", b" ").split(), joined.replace(b".", b" ").split())
+    return words
 
 
 def program(command: str) -> str:

@@ -7,18 +7,20 @@ import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import click
 import msgspec
+from msgspec.structs import astuple
 
 from cachefixctl.transcripts.folders import project_folders, transcript_root
 from cachefixctl.transcripts.reader import find_transcripts
 from cachefixctl.transcripts.scan import RANGE_BYTES, ranges, scan
-from cachefixctl.transcripts.store import MIGRATIONS, FileRecord, IndexTables, Signature
+from cachefixctl.transcripts.store import MIGRATIONS, FileRecord, IndexTables, Signature, Summary
 from cachefixctl.transcripts.threads import Thread, summarise
-from cachefixctl.transcripts.transcript import UNPACK_ERRORS, PackedChunk, Transcript
+from cachefixctl.transcripts.transcript import UNPACK_ERRORS, FreshChunk, PackedChunk, Transcript
 from cachefixctl.transcripts.workers import Workers
 from cachefixd.base import locks, paths
 from cachefixd.base.files import make_private_folder
@@ -29,7 +31,8 @@ FINGERPRINT_BYTES = 4096
 COMMIT_SECONDS = 0.5
 # Opening a file and recording it take about as long as reading this much.
 FILE_OVERHEAD = 30_000
-SUMMARY_BATCH_BYTES = 100_000
+# Each is about 7 ms of work.
+SCAN_BATCH_BYTES, SUMMARY_BATCH_BYTES = 6 << 20, 100_000
 
 
 class FileGroup(NamedTuple):
@@ -53,6 +56,12 @@ class _Job(NamedTuple):
     end: int
     file: int | None  # None for a file that is new to the index
     signature: Signature
+
+
+class _Scanned(NamedTuple):
+    chunks: list[PackedChunk]
+    fingerprint: bytes
+    summary: Summary | None  # of a new file that was read whole
 
 
 def location(claude_dir: Path) -> Path:
@@ -173,7 +182,7 @@ def fingerprint(file: BinaryIO, end: int) -> bytes:
 def _read(tables: IndexTables, workers: Workers, jobs: list[_Job], root: str) -> list[str]:
     """Returns the files that could not be read."""
     sizes = [job.end - job.start + FILE_OVERHEAD for job in jobs]
-    results = workers.map(_scan_job, zip(jobs, sizes, strict=True), RANGE_BYTES)
+    results = workers.map(partial(_scan_job, root), zip(jobs, sizes, strict=True), SCAN_BATCH_BYTES)
     hidden = not sys.stderr.isatty() or sum(sizes) < 4 * RANGE_BYTES
     failed: dict[str, None] = {}
     added: dict[str, int] = {}
@@ -186,13 +195,13 @@ def _read(tables: IndexTables, workers: Workers, jobs: list[_Job], root: str) ->
             if result is None or job.path in failed:
                 failed[job.path] = None
                 continue
-            chunks, digest = result
+            chunks, digest, summary = result
             # The stored size is that of what has been read, so an interrupted run goes on from there.
             state = (*job.signature._replace(size=job.end), chunks[-1].end, digest)
             if file := job.file or added.get(job.path):
                 tables.update(file, state, chunks)
             else:
-                added[job.path] = tables.add(job.path[len(root) :], state, chunks)
+                added[job.path] = tables.add(job.path[len(root) :], state, chunks, summary)
             if time.monotonic() - committed > COMMIT_SECONDS:
                 tables.commit()
                 committed = time.monotonic()
@@ -200,13 +209,22 @@ def _read(tables: IndexTables, workers: Workers, jobs: list[_Job], root: str) ->
     return [path for path in failed if os.path.exists(path)]
 
 
-def _scan_job(job: _Job) -> tuple[list[PackedChunk], bytes] | None:
+def _scan_job(root: str, job: _Job) -> _Scanned | None:
     try:
         with open(job.path, "rb", buffering=0) as file:
             chunks = scan(file, job.start, job.end)
-            return [PackedChunk.of(chunk) for chunk in chunks], fingerprint(file, chunks[-1].end)
+            digest = fingerprint(file, chunks[-1].end)
     except OSError:
         return None
+    packed = [PackedChunk.of(chunk) for chunk in chunks]
+    if job.file or job.end - job.start < job.signature.size:
+        return _Scanned(packed, digest, None)
+    # Most files share no call with another, so they are summarised now, while their calls are in memory.
+    fresh: list[PackedChunk] = [
+        FreshChunk(*astuple(each), chunk) for each, chunk in zip(packed, chunks, strict=True)
+    ]
+    alone = Transcript.of(os.fsencode(job.path[len(root) :]), job.signature.modified, fresh)
+    return _Scanned(packed, digest, _summary_job([alone]))
 
 
 def _summarise(tables: IndexTables, workers: Workers) -> None:
@@ -218,10 +236,10 @@ def _summarise(tables: IndexTables, workers: Workers) -> None:
     for file_group, summary in zip(
         file_groups, workers.map(_summary_job, jobs, SUMMARY_BATCH_BYTES), strict=True
     ):
-        tables.put_summary(file_group, *summary)
+        tables.put_summary(file_group, summary)
     tables.commit()
 
 
-def _summary_job(transcripts: list[Transcript]) -> tuple[int, bytes]:
+def _summary_job(transcripts: list[Transcript]) -> Summary:
     skipped = sum(chunk.skipped for transcript in transcripts for chunk in transcript.chunks)
-    return skipped, msgspec.msgpack.encode(summarise(transcripts))
+    return Summary(skipped, msgspec.msgpack.encode(summarise(transcripts)))

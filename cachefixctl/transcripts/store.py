@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 from msgspec.structs import astuple
 
-from cachefixctl.transcripts.folders import project_of
 from cachefixctl.transcripts.threads import SUMMARY_VERSION
 from cachefixctl.transcripts.transcript import PackedChunk, Transcript
 
@@ -55,6 +54,11 @@ class Signature(NamedTuple):
 State = tuple[str, int, int, int, int, bytes]
 
 
+class Summary(NamedTuple):
+    skipped_lines: int
+    threads: bytes
+
+
 class FileRecord(NamedTuple):
     id: int
     gone: bool
@@ -85,8 +89,8 @@ class IndexTables:
     def set_gone(self, file: int, gone: bool) -> None:
         self._run("UPDATE files SET gone = ? WHERE id = ?", (gone, file))
 
-    def add(self, path: str, state: State, chunks: list[PackedChunk]) -> int:
-        """Record a new file, in a file group of its own unless it shares a call."""
+    def add(self, path: str, state: State, chunks: list[PackedChunk], summary: Summary | None) -> int:
+        """Record a new file, in a file group of its own unless it shares a call. `summary` is of it alone."""
         inserted = self._run(
             "INSERT INTO files (path, family, inode, size, modified, changed, offset, fingerprint) "
             "VALUES (?, (SELECT coalesce(max(id), 0) + 1 FROM files), ?, ?, ?, ?, ?, ?)",
@@ -95,6 +99,8 @@ class IndexTables:
         file = inserted.lastrowid or 0
         if related := self._add_chunks(file, chunks):
             self._join({file, *related})
+        elif summary:
+            self.put_summary(file, summary)
         return file
 
     def update(self, file: int, state: State, chunks: list[PackedChunk]) -> None:
@@ -152,19 +158,16 @@ class IndexTables:
         )
         file_groups: dict[int, list[Transcript]] = {}
         for (file_group, path, modified, _), chunks in groupby(rows, itemgetter(0, 1, 2, 3)):
-            name = path.decode(errors="replace")
             packed = [PackedChunk(*chunk[4:]) for chunk in chunks]
-            file_groups.setdefault(file_group, []).append(
-                Transcript(name, project_of(name), modified / 1e9, packed)
-            )
+            file_groups.setdefault(file_group, []).append(Transcript.of(path, modified, packed))
         for transcripts in file_groups.values():
             transcripts.sort(key=attrgetter("path"))
         return file_groups
 
-    def put_summary(self, file_group: int, skipped: int, threads: bytes) -> None:
+    def put_summary(self, file_group: int, summary: Summary) -> None:
         self._run(
             "INSERT OR REPLACE INTO summaries VALUES (?, ?, ?, ?)",
-            (file_group, SUMMARY_VERSION, skipped, threads),
+            (file_group, SUMMARY_VERSION, *summary),
         )
 
     def summaries(self) -> sqlite3.Cursor:

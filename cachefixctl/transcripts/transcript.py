@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from cachefixctl.transcripts.calls import TranscriptCall
+from cachefixctl.transcripts.folders import project_of
 from cachefixctl.transcripts.scan import Chunk
 
 if sys.version_info >= (3, 14):
@@ -77,11 +78,27 @@ class PackedChunk(Struct, array_like=True, gc=False):
         return _decode_body(decompress(self.body))
 
 
+class FreshChunk(PackedChunk, array_like=True, gc=False):
+    """One that has just been scanned. Its first reader gets the calls as they are, and may change them."""
+
+    scanned: Chunk | None
+
+    def unpack(self) -> tuple[list[TranscriptCall], dict[str, int]]:
+        chunk, self.scanned = self.scanned, None
+        return (chunk.calls, chunk.pending) if chunk else super().unpack()
+
+
 class Transcript(Struct, array_like=True, gc=False):
     path: str
     project: str
     modified: float
     chunks: list[PackedChunk]
+
+    @classmethod
+    def of(cls, path: bytes, modified_ns: int, chunks: list[PackedChunk]) -> "Transcript":
+        """`path` is relative to the transcripts' root folder."""
+        name = path.decode(errors="replace")
+        return cls(name, project_of(name), modified_ns / 1e9, chunks)
 
     def cwd(self) -> str:
         """The working directory at the first call, or "" if no row gives one."""

@@ -16,8 +16,10 @@ Result = TypeVar("Result")
 
 # One process writes the index, and cannot keep up with more workers than this.
 MAX_WORKERS = 8
-# A batch takes under 10 ms, and starting the processes takes about 50.
-BATCHES_PER_WORKER = 8
+# Forked workers start at once and share their memory. On macOS forking is not safe.
+FORKS = sys.platform == "linux"
+# A batch takes under 10 ms. Starting the workers takes about 20 ms by forking, and far longer without.
+BATCHES_PER_WORKER = 5 if FORKS else 12
 
 
 class Workers:
@@ -55,7 +57,7 @@ class Workers:
             filled += size
         count = min(_cores(), MAX_WORKERS, len(batches) // BATCHES_PER_WORKER)
         arguments = ([function] * len(batches), batches)
-        if count > 1:
+        if count > 1 or (self._pool and len(batches) > 1):
             self._pool = self._pool or _start(count)
             done = self._pool.map(_run_batch, *arguments)
         else:
@@ -72,8 +74,7 @@ def _start(count: int) -> "Executor":
     import multiprocessing
     from concurrent.futures import ProcessPoolExecutor
 
-    # Forked workers start at once and share their memory. On macOS forking is not safe.
-    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    context = multiprocessing.get_context("fork" if FORKS else "spawn")
     return ProcessPoolExecutor(count, context, initializer=_follow_parent)
 
 

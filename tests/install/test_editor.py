@@ -1,5 +1,4 @@
 import json
-import os
 
 import pytest
 from hypothesis import given
@@ -127,7 +126,6 @@ def test_a_save_by_another_program_is_not_overwritten():
     assert read_settings() == {"model": "opus"}
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root may write any file")
 def test_a_read_only_file_is_refused():
     write_settings({}).chmod(0o400)
     assert "read-only" in ctl("setup", "--no-proxy", status=1)

@@ -108,14 +108,14 @@ def command(as_json: bool, as_csv: bool, html: IO[bytes] | None, **options: Any)
 
 def _receipts(selection: "Selection") -> tuple[list[Any], list[str]]:
     """How the changes that `tune` made have turned out, as data and as text."""
-    from cachefixctl.tune import follow_up
+    from cachefixctl.tune import follow_up, follow_up_report
 
     try:
         found = follow_up.follow_ups(selection)
     except UserError as error:
         say(str(error), err=True)
         return [], []
-    return found, [line for each in found for line in ("", *follow_up.lines(each))]
+    return found, [line for each in found for line in ("", *follow_up_report.lines(each))]
 
 
 def _check(options: dict[str, Any], formats: int, page: bool) -> None:

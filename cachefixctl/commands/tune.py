@@ -49,7 +49,7 @@ def command(
         return
     pause_garbage_collector()
     from cachefixctl.transcripts.selection import Filters
-    from cachefixctl.tune import follow_up, report
+    from cachefixctl.tune import follow_up, follow_up_report, report
     from cachefixctl.tune.plan import make_plan
 
     plan = make_plan(Filters(**chosen))
@@ -65,5 +65,8 @@ def command(
         print_json({**report.data(plan), "receipts": receipts})
     else:
         print_lines(
-            [*(line for each in receipts for line in (*follow_up.lines(each), "")), *report.lines(plan)]
+            [
+                *(line for each in receipts for line in (*follow_up_report.lines(each), "")),
+                *report.lines(plan),
+            ]
         )

@@ -1,10 +1,9 @@
 """Keeping the context index up to date, reading only what is new."""
 
 import os
-import sqlite3
 import sys
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,12 +16,12 @@ from cachefixctl.context.outline import Outline, agent_of
 from cachefixctl.context.store import MIGRATIONS, Progress, Tables, pack, unpack
 from cachefixctl.context.tracks import Track
 from cachefixctl.transcripts.index import fingerprint
+from cachefixctl.transcripts.index_file import read_index
 from cachefixctl.transcripts.scan import MAX_LINE_BYTES
 from cachefixctl.transcripts.store import Signature
-from cachefixctl.transcripts.transcript import UNPACK_ERRORS, Transcript
+from cachefixctl.transcripts.transcript import Transcript
 from cachefixctl.transcripts.workers import Workers
 from cachefixd.base import paths
-from cachefixd.storage import sqlite
 
 # Raise this with any change to what `fit` derives: the index then derives it again.
 FIT_VERSION = 1
@@ -59,34 +58,13 @@ def location() -> Path:
 
 def load(groups: Sequence[Group], *, keep: bool = True) -> Indexed:
     """The tracks of groups of files that share calls. Without `keep`, nothing is stored."""
-    fault = None
-    if keep and groups:
-        try:
-            return _load_or_rebuild(groups)
-        except (sqlite3.Error, OSError) as error:
-            fault = f"Cannot use the index {location()} ({error}). Check that it is writable and has room."
-    connection = sqlite3.connect(":memory:")
-    connection.executescript(";".join(MIGRATIONS))
-    return _refresh(connection, groups)._replace(fault=fault)
+    path = location() if keep and groups else None
+    found, fault = read_index(path, MIGRATIONS, lambda connection: _refresh(Tables(connection), groups))
+    return found._replace(fault=fault)
 
 
-def _load_or_rebuild(groups: Sequence[Group]) -> Indexed:
-    try:
-        return _refresh(sqlite.connect(location(), MIGRATIONS), groups)
-    except sqlite3.Error as error:
-        if not sqlite.is_damage(error):
-            raise
-    except UNPACK_ERRORS:
-        pass
-    fault = (
-        f"The context index was damaged, so it was rebuilt. The old one is {sqlite.set_aside(location())}."
-    )
-    return _refresh(sqlite.connect(location(), MIGRATIONS), groups)._replace(fault=fault)
-
-
-def _refresh(connection: sqlite3.Connection, groups: Sequence[Group]) -> Indexed:
-    with closing(connection), Workers() as workers:
-        tables = Tables(connection)
+def _refresh(tables: Tables, groups: Sequence[Group]) -> Indexed:
+    with Workers() as workers:
         bytes_read = _update_outlines(tables, workers, [each.path for group in groups for each in group])
         known, bodies, jobs = tables.progress(), [], []
         for group in groups:
@@ -149,10 +127,11 @@ def _read_job(job: _ReadJob) -> tuple[Progress, bytes] | None:
         if job.earlier and fingerprint(file, job.earlier[0].offset) == job.earlier[0].fingerprint:
             outline, offset = unpack(job.earlier[1], Outline), file.seek(job.earlier[0].offset)
         while line := file.readline(MAX_LINE_BYTES):
-            if row := rows.decode(line):
-                outline.take(row, agent)
-            elif not line.endswith(b"\n") and len(line) < MAX_LINE_BYTES:
+            found, is_damaged = rows.decode(line)
+            if is_damaged and not line.endswith(b"\n") and len(line) < MAX_LINE_BYTES:
                 break  # the client is still writing it
+            for row in found:
+                outline.take(row, agent)
             offset += len(line)
         if offset < RESUMABLE_BYTES:
             outline, offset = outline.finished(), 0

@@ -1,12 +1,13 @@
 """The fields of a transcript row that hold what the model was sent."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from cachefixctl.transcripts.rows import DECODE_ERRORS
+from cachefixctl.transcripts.rows import DECODE_ERRORS, whole_objects
 
 # Text that is nested deeper is left out, so that no row can exhaust the stack.
 DEEPEST = 50
@@ -51,18 +52,18 @@ class Row(Struct, rename="camel", gc=False):
 _decode = msgspec.json.Decoder(Row).decode
 
 
-def decode(line: bytes) -> Row | None:
-    """None for a line past repair. The tokens that it stood for are then counted as not attributed."""
+def decode(line: bytes) -> tuple[list[Row], bool]:
+    """The rows of a line, and whether it held anything else. Tokens of a lost row count as not attributed."""
     try:
-        return _decode(line)
+        return [_decode(line)], False
     except DECODE_ERRORS:
-        pass
-    try:
-        # The standard library accepts unpaired surrogates, and encoding again replaces them.
-        value = json.loads(line.decode("utf-8-sig", errors="replace"), strict=False)
-        return _decode(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
-    except DECODE_ERRORS:
-        return None
+        values, is_damaged = whole_objects(line)
+    found = []
+    for value in values:
+        with suppress(*DECODE_ERRORS):
+            # Encoding again replaces unpaired surrogates.
+            found.append(_decode(json.dumps(value, ensure_ascii=False).encode(errors="replace")))
+    return found, is_damaged
 
 
 def text_of(value: object, depth: int = 0) -> str:

@@ -2,29 +2,26 @@
 
 import hashlib
 import os
-import sqlite3
 import sys
 import time
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import click
 import msgspec
-from msgspec.structs import astuple
 
 from cachefixctl.transcripts.folders import project_folders, transcript_root
+from cachefixctl.transcripts.index_file import read_index
 from cachefixctl.transcripts.reader import find_transcripts
 from cachefixctl.transcripts.scan import RANGE_BYTES, ranges, scan
 from cachefixctl.transcripts.store import MIGRATIONS, FileRecord, IndexTables, Signature, Summary
 from cachefixctl.transcripts.threads import Thread, summarise
-from cachefixctl.transcripts.transcript import UNPACK_ERRORS, FreshChunk, PackedChunk, Transcript
+from cachefixctl.transcripts.transcript import FreshChunk, PackedChunk, Transcript
 from cachefixctl.transcripts.workers import Workers
 from cachefixd.base import locks, paths
 from cachefixd.base.files import make_private_folder
-from cachefixd.storage import sqlite
 
 FINGERPRINT_BYTES = 4096
 # The most work that Ctrl-C can lose.
@@ -72,38 +69,14 @@ def location(claude_dir: Path) -> Path:
 def load(claude_dir: Path, *, keep: bool = True, with_transcripts: bool = False) -> IndexedFolder:
     """Update a config folder's index, and return what it holds. Without `keep`, a temporary one is used."""
     path = location(claude_dir)
-
-    def read(connection: sqlite3.Connection) -> IndexedFolder:
-        with closing(connection):
-            return _refresh(IndexTables(connection), claude_dir, with_transcripts)
-
-    fault = None
-    if keep and (os.path.exists(transcript_root(claude_dir)) or os.path.exists(path)):
-        try:
-            with _locked(path):
-                return _read_or_rebuild(path, read)
-        except (sqlite3.Error, OSError) as error:
-            fault = (
-                f"Cannot use the index {path} ({error}), so transcripts that were deleted are left out. "
-                "Check that its folder is writable and has room."
-            )
-    connection = sqlite3.connect(":memory:")
-    connection.executescript(";".join(MIGRATIONS))
-    return read(connection)._replace(fault=fault)
-
-
-def _read_or_rebuild(path: Path, read: Callable[[sqlite3.Connection], IndexedFolder]) -> IndexedFolder:
-    try:
-        return read(sqlite.connect(path, MIGRATIONS))
-    except sqlite3.Error as error:
-        if not sqlite.is_damage(error):
-            raise
-    except UNPACK_ERRORS:
-        pass
-    # The damaged file is kept, because it may be the only record of deleted transcripts.
-    kept = sqlite.set_aside(path)
-    fault = f"The index was damaged, so it was rebuilt from the remaining transcripts. The old one is {kept}."
-    return read(sqlite.connect(path, MIGRATIONS))._replace(fault=fault)
+    keep = keep and (os.path.exists(transcript_root(claude_dir)) or os.path.exists(path))
+    found, fault = read_index(
+        path if keep else None,
+        MIGRATIONS,
+        lambda connection: _refresh(IndexTables(connection), claude_dir, with_transcripts),
+        _locked,
+    )
+    return found._replace(fault=fault)
 
 
 def _locked(path: Path) -> ExitStack:
@@ -220,9 +193,7 @@ def _scan_job(root: str, job: _Job) -> _Scanned | None:
     if job.file or job.end - job.start < job.signature.size:
         return _Scanned(packed, digest, None)
     # Most files share no call with another, so they are summarised now, while their calls are in memory.
-    fresh: list[PackedChunk] = [
-        FreshChunk(*astuple(each), chunk) for each, chunk in zip(packed, chunks, strict=True)
-    ]
+    fresh: list[PackedChunk] = [*map(FreshChunk.beside, packed, chunks)]
     alone = Transcript.of(os.fsencode(job.path[len(root) :]), job.signature.modified, fresh)
     return _Scanned(packed, digest, _summary_job([alone]))
 

@@ -70,12 +70,18 @@ DECODE_ERRORS = (ValueError, RecursionError)
 
 
 def salvage(line: bytes) -> tuple[list[Row], bool]:
-    """Every whole row in a line that `decode` refused, and whether anything else was in it.
+    """Every whole row in a line that `decode` refused, and whether anything else was in it."""
+    values, lossy = whole_objects(line)
+    return [_tolerant(value, Row) for value in values], lossy
+
+
+def whole_objects(line: bytes) -> tuple[list[Any], bool]:
+    """The complete JSON objects in a damaged line, and whether anything else was in it.
 
     After a crash the client appends the next row straight onto the torn one.
     """
     text = line.decode(errors="replace")
-    decoder = json.JSONDecoder(strict=False)
+    decoder = json.JSONDecoder(strict=False, parse_constant=lambda name: None)
     found, position, failures, lossy = [], 0, 0, False
     while failures < MAX_FAILURES and (start := text.find("{", position)) >= 0:
         lossy = lossy or bool(text[position:start].strip(_PADDING))
@@ -87,7 +93,7 @@ def salvage(line: bytes) -> tuple[list[Row], bool]:
             position = opening.start() if opening else len(text)
             failures += 1
         else:
-            found.append(_tolerant(value, Row))
+            found.append(value)
     return found, lossy or failures > 0 or bool(text[position:].strip(_PADDING))
 
 

@@ -8,6 +8,7 @@ from zlib import crc32
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from cachefixctl.transcripts.calls import TranscriptCall
 from cachefixctl.transcripts.folders import project_of
@@ -82,6 +83,10 @@ class FreshChunk(PackedChunk, array_like=True, gc=False):
     """One that has just been scanned. Its first reader gets the calls as they are, and may change them."""
 
     scanned: Chunk | None
+
+    @classmethod
+    def beside(cls, packed: PackedChunk, scanned: Chunk) -> "FreshChunk":
+        return cls(**asdict(packed), scanned=scanned)
 
     def unpack(self) -> tuple[list[TranscriptCall], dict[str, int]]:
         chunk, self.scanned = self.scanned, None

@@ -11,7 +11,7 @@ from cachefixctl.term.prose import paragraph
 from cachefixctl.transcripts.money import rounded
 from cachefixctl.transcripts.threads import SUBSCRIPTION
 from cachefixctl.tune import proxy
-from cachefixctl.tune.follow_up import share_range
+from cachefixctl.tune.follow_up_report import share_range
 from cachefixctl.tune.plan import Plan, Priced
 from cachefixctl.whatif.offers import FEWEST_DAYS, FEWEST_SESSIONS
 
@@ -25,6 +25,8 @@ METHOD = (
 
 
 def lines(plan: Plan) -> list[str]:
+    if plan.history.selection.total.dollars is None:
+        return paragraph("None of these calls has a known price, so there is nothing to advise.")
     if not plan.has_enough_history:
         selection = plan.history.selection
         is_narrowed = len(selection.sessions) < len({thread.session for thread in selection.everything})

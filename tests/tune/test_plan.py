@@ -38,6 +38,19 @@ def test_too_few_sessions_or_days_get_no_advice(home):
     assert not report("tune", "--since", "2027-01-01")["history"]["enough"]
 
 
+def test_unpriced_history_is_not_called_too_short(home):
+    Session().say().call(model="house-model").save(home)
+    assert "known price" in tune() and "Too little" not in tune()
+
+
+def test_a_use_that_follows_a_torn_row_still_counts(home):
+    save_history(home)
+    path = Session("late", at=20 * DAY).say().use("Workflow").call().save(home)
+    prompt, rest = path.read_bytes().split(b"\n", 1)
+    path.write_bytes(prompt[:-20] + rest)
+    assert set(changes()) == {"skills", "mcp-servers", "tools"}
+
+
 def test_ten_long_sessions_can_earn_a_window_but_show_nothing_to_be_unused(home):
     save_history(home, count=10, calls=100, result=4_000)
     assert set(changes()) == {"window"}

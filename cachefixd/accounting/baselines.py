@@ -140,7 +140,7 @@ def seen_call(plan: Plan, call: Call, reply: ResponseUsage, baseline: Baseline |
         cached=call.usage.cached if call.usage else 0,
         prompt_tokens=call.usage.prompt if call.usage else 0,
         turn_checksums=array("I", [crc32(turn.said + turn.seen) for turn in prompt.turns]).tobytes(),
-        organization=quota.account(call),
+        organization=quota.organization_of(call),
         served_model=call.served_model,
         reply=replace(reply, usage=None, proof=None, message_id=None),
         proof=proof_of(reply.proof) if reply.proof else None,

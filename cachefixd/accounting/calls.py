@@ -10,7 +10,7 @@ import msgspec
 
 from cachefixd.api.account import Account
 from cachefixd.api.call import Auth, Call, Thread
-from cachefixd.api.quota import Quota, read_quota
+from cachefixd.api.quota import Quota, has_api_rate_limits, organization_of, read_quota
 from cachefixd.api.usage import Usage
 from cachefixd.base.errors import UserError
 from cachefixd.storage import sqlite
@@ -37,12 +37,15 @@ class CallRecord(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, 
 
     @classmethod
     def of(cls, call: Call) -> "CallRecord":
+        # The OAuth tokens of workload identity federation look like a subscription's, but are billed.
+        # They may change every few minutes, so their organisation names the account.
+        billed_token = call.auth == "subscription" and has_api_rate_limits(call)
         return cls(
             started=call.started,
             status=call.status,
-            auth=call.auth,
+            auth="token" if billed_token else call.auth,
             thread=call.thread,
-            account=call.account,
+            account=(billed_token and organization_of(call)) or call.account,
             session_id=clipped(call.session_id),
             conversation=clipped(call.conversation),
             model=clipped(call.model),
@@ -62,9 +65,7 @@ class CallRecord(msgspec.Struct, kw_only=True, frozen=True, omit_defaults=True, 
 
     def billed(self) -> list[tuple[str | None, Usage]]:
         """All that the call was charged for, by model."""
-        if not self.usage:
-            return []
-        return [(self.model, self.usage), *((model or self.model, use) for model, use in self.usage.extras)]
+        return self.usage.by_model(self.model) if self.usage else []
 
 
 @overload
@@ -146,6 +147,10 @@ def select(
                 if connection.execute("PRAGMA user_version").fetchone()[0] >= version:
                     yield from map(convert, connection.execute(query, values))
     except (sqlite3.Error, OSError, ValueError) as error:
-        damaged = isinstance(error, ValueError) or sqlite.is_damage(error)
-        step = "Move it away to start a new one" if damaged else "Check its folder's permissions and space"
-        raise UserError(f"Cannot read {path}: {error}. {step}.") from error
+        raise UserError(f"Cannot read {path}: {error}. {next_step(error)}.") from error
+
+
+def next_step(error: Exception) -> str:
+    """What the user should do about a store that failed with `error`."""
+    damaged = isinstance(error, ValueError) or sqlite.is_damage(error)
+    return "Move it away to start a new one" if damaged else "Check its folder's permissions and space"

@@ -36,6 +36,7 @@ class ResponseUsage(msgspec.Struct, kw_only=True):
     # The reply's first signature or tool-use id, by which a fork of the conversation is known.
     proof: str | None = None
     failed: bool = False  # the stream held an error event
+    cut_short: bool = False  # the stream ended before the event that counts its output
     compacted: bool = False  # the API replaced the history with a summary
     message_id: str | None = None
     miss_reason: str | None = None  # the API's own, if the request asked for diagnostics
@@ -179,6 +180,7 @@ class UsageTap:
         if self._streamed and event.type not in ("message_start", "message_delta"):
             return
         message, reading = event.message or event, self._reading
+        reading.cut_short = event.type == "message_start"
         reading.model = message.model or reading.model
         reading.message_id = message.id or reading.message_id
         stop = event.delta or message

@@ -25,6 +25,7 @@ class Call(msgspec.Struct, kw_only=True):
     served_model: str | None = None
     message_id: str | None = None
     usage: Usage | None = None  # absent for errors and unreadable replies
+    cut_short: bool = False  # the stream ended before its last count, so `usage` lacks most of the output
 
     @property
     def answered(self) -> float:

@@ -90,14 +90,24 @@ def number(call: Call, suffix: str) -> float | None:
     return value if 0 <= value < 1e11 else None  # rules out NaN, and times too large for a date
 
 
-def account(call: Call) -> str | None:
-    organization = call.response_headers.get("anthropic-organization-id")
-    return digest(organization) if organization else None
+def organization_of(call: Call) -> str | None:
+    """A digest of its id."""
+    name = call.response_headers.get("anthropic-organization-id")
+    return digest(name) if name else None
+
+
+def has_api_rate_limits(call: Call) -> bool:
+    """Whether the reply gives the limits of a billed account, in requests and tokens, and no quota."""
+    return "anthropic-ratelimit-requests-limit" in call.response_headers and not _has_quota(call)
+
+
+def _has_quota(call: Call) -> bool:
+    return any(name.startswith(PREFIX) for name in call.response_headers)
 
 
 def read_quota(call: Call) -> Quota | None:
     """None for an API key, and for a 429 that is about capacity."""
-    if not any(name.startswith(PREFIX) for name in call.response_headers):
+    if not _has_quota(call):
         return None
     five_hour, seven_day = _window(call, "5h"), _window(call, "7d")
     resets = (number(call, "reset"), five_hour and five_hour.resets_at, number(call, "overage-reset"))
@@ -110,7 +120,7 @@ def read_quota(call: Call) -> Quota | None:
         resets_at=next((int(reset) for reset in resets if reset), 0),
         overage_status=text(call, "overage-status"),
         overage_in_use=text(call, "overage-in-use") == "true",
-        account=account(call),
+        account=organization_of(call),
     )
 
 

@@ -23,6 +23,10 @@ class Usage(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     first_pass_read: int | None = None
     last_pass_cached: int | None = None
 
+    def by_model(self, model: str | None) -> "list[tuple[str | None, Usage]]":
+        """All that a call to `model` was charged for, with the model of each part."""
+        return [(model, self), *((other or model, extra) for other, extra in self.extras)]
+
     @property
     def context(self) -> int:
         """All prompt tokens that were billed."""

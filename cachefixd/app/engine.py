@@ -30,8 +30,10 @@ from cachefixd.settings.model import Settings
 
 MESSAGES = b"/v1/messages"
 COUNT_TOKENS = b"/v1/messages/count_tokens"
-# These are billed too. Their cost cannot be read, but they are refused once a budget is reached.
-OTHER_BILLED = (b"/v1/messages/batches", b"/v1/complete", b"/v1/chat/completions")
+# The usage in these replies is not read, so a budget counts them at an estimate.
+ESTIMATED = (b"/v1/complete", b"/v1/chat/completions")
+# A batch's size says too little of its cost. It is not counted, but is refused once a budget is reached.
+BATCHES = b"/v1/messages/batches"
 SWEEP_SECONDS = 6 * 3600
 DAY_SECONDS = 24 * 3600
 
@@ -96,7 +98,7 @@ class Engine:
 
     async def handle(self, request: Request, reply: Reply) -> None:
         path = request.target.partition(b"?")[0]
-        if self.gate.is_on and request.method == b"POST" and path.endswith((MESSAGES, *OTHER_BILLED)):
+        if self.gate.is_on and request.method == b"POST" and path.endswith((MESSAGES, BATCHES, *ESTIMATED)):
             await self._forward_within_budget(path, request, reply)
         else:
             await self._forward(path, request, reply)
@@ -110,11 +112,17 @@ class Engine:
         if not reservation:
             await self._forward(path, request, reply)
             return
-        maybe_billed = path.endswith(MESSAGES)  # as when the client hangs up before the answer
+        maybe_billed = not path.endswith(BATCHES)  # as when the client hangs up before the answer
         try:
-            await self._forward(path, request, reply, partial(self.gate.settle, reservation))
-        except UpstreamError:
-            maybe_billed = False  # or a client that retries while offline would use up the budget
+            if path.endswith(ESTIMATED):
+                async with self._upstream.send(request) as response:
+                    maybe_billed = response.status == 200
+                    await reply.relay(response)
+            else:
+                await self._forward(path, request, reply, partial(self.gate.settle, reservation))
+        except UpstreamError as error:
+            # Counting every failure would let a client that retries while offline use up the budget.
+            maybe_billed &= error.maybe_billed
             raise
         finally:
             self.gate.abandon(reservation, maybe_billed=maybe_billed)

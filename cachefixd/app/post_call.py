@@ -113,6 +113,7 @@ def _call(exchange: Exchange, reply: ResponseUsage, account: str) -> Call:
         served_model=reply.model,
         message_id=reply.message_id,
         usage=reply.usage,
+        cut_short=reply.cut_short,
     )
 
 

@@ -13,49 +13,20 @@ from typing import NamedTuple
 
 import msgspec
 
+from cachefixd.accounting.calls import next_step
+from cachefixd.api.account import Account
 from cachefixd.api.quota import Quota
 from cachefixd.base.errors import UserError
+from cachefixd.budget.schema import MIGRATIONS, QUARTER_SECONDS
 from cachefixd.storage import sqlite
 
 FILE_NAME = "budget.sqlite"
-# Version 0.1.0 kept each day's total for keep-alive pings in this file.
-PINGS_FILE_NAME = "keep-alive.sqlite"
 # Bounded by count, not by age, so that a wrong clock cannot empty the file.
 MAX_CHARGES = 500_000
+MAX_PAYERS = 5000
 LONGEST_CALL_SECONDS = 3600
 # The payer of a call that cannot be attributed. Such calls count towards every account's budget.
 UNKNOWN = ""
-
-_SCHEMA = """
-CREATE TABLE charges (
-    id INTEGER PRIMARY KEY AUTOINCREMENT, at REAL NOT NULL, dollars REAL NOT NULL, account TEXT NOT NULL,
-    billed INTEGER NOT NULL, session TEXT, job TEXT, ping INTEGER NOT NULL, unpriced INTEGER NOT NULL,
-    tokens INTEGER NOT NULL, started REAL, message TEXT, holder INTEGER
-);
-CREATE INDEX by_session ON charges (session, billed, dollars) WHERE session IS NOT NULL;
-CREATE INDEX by_job ON charges (job, dollars) WHERE job IS NOT NULL;
-CREATE INDEX by_time ON charges (at, tokens);
-CREATE INDEX by_message ON charges (message) WHERE message IS NOT NULL;
-CREATE INDEX in_flight ON charges (holder) WHERE holder IS NOT NULL;
-CREATE TABLE grants (name TEXT NOT NULL, owner TEXT NOT NULL, amount REAL NOT NULL, until REAL);
-CREATE TABLE quotas (account TEXT PRIMARY KEY, reading BLOB NOT NULL);
-CREATE TABLE jobs (id TEXT PRIMARY KEY, dollars REAL NOT NULL, holder INTEGER NOT NULL);
-CREATE TABLE billed_totals (
-    account TEXT, quarter INTEGER, dollars REAL NOT NULL, PRIMARY KEY (account, quarter)
-) WITHOUT ROWID;
-CREATE TABLE marks (name TEXT PRIMARY KEY, value REAL NOT NULL)
-"""
-# Adding up a month of calls for each request would be slow, so triggers keep a total for each quarter of an
-# hour. Midnight falls between two quarters in every time zone.
-_QUARTER_SECONDS = 900
-_ADD_TO_TOTALS = f"""
-INSERT INTO billed_totals
-SELECT {{row}}.account, CAST({{row}}.at / {_QUARTER_SECONDS} AS INTEGER), {{sign}}{{row}}.dollars
-WHERE {{row}}.billed
-ON CONFLICT (account, quarter) DO UPDATE SET dollars = round(dollars + excluded.dollars, 9);
-"""
-_ADD, _SUBTRACT = _ADD_TO_TOTALS.format(row="new", sign="+"), _ADD_TO_TOTALS.format(row="old", sign="-")
-_TRIGGERS = {"INSERT": _ADD, "DELETE": _SUBTRACT, "UPDATE": _SUBTRACT + _ADD}
 
 
 class Charge(NamedTuple):
@@ -67,7 +38,9 @@ class Charge(NamedTuple):
     job: str | None = None
     ping: bool = False
     unpriced: bool = False
-    tokens: int = 0  # of the prompt; with the time, they show that two witnesses saw the same call
+    tokens: int = (
+        0  # of the prompt; with the time, they show that a daemon and a transcript mean the same call
+    )
     started: float | None = None  # `Call.started`, by which a daemon knows the call
     message: str | None = None  # the ids by which a transcript knows it
     holder: int | None = None  # the process that has reserved it, until it is settled
@@ -80,30 +53,6 @@ class Total(NamedTuple):
 
 _COLUMNS = ", ".join(Charge._fields)
 _VALUES = ", ".join("?" * len(Charge._fields))
-
-
-def _create(db: sqlite3.Connection) -> None:
-    for statement in _SCHEMA.split(";"):
-        db.execute(statement)
-    for change, body in _TRIGGERS.items():
-        db.execute(f"CREATE TRIGGER after_{change} AFTER {change} ON charges BEGIN {body} END")
-    folder = Path(db.execute("PRAGMA database_list").fetchone()[2]).parent
-    for noon, dollars in _released_ping_totals(folder / PINGS_FILE_NAME):
-        Charges(db).reserve(Charge(noon, dollars, UNKNOWN, billed=False, ping=True))
-
-
-def _released_ping_totals(path: Path) -> list[tuple[float, float]]:
-    try:
-        if not (old := sqlite.connect_to_read(path, 1)):
-            return []
-        with closing(old):
-            noon = "CAST(strftime('%s', day || ' 12:00', 'utc') AS REAL)"
-            return old.execute(f"SELECT {noon}, dollars FROM days").fetchall()
-    except sqlite.FAULTS:  # at most one day's ping cap is lost, which is no reason to stop every budget
-        return []
-
-
-MIGRATIONS = (_create,)
 
 
 class Charges:
@@ -124,6 +73,17 @@ class Charges:
     def release(self, number: int, reserved_at: float) -> None:
         # The time is checked too, because a file that was started afresh uses the same numbers again.
         self._db.execute("DELETE FROM charges WHERE id = ? AND at = ?", (number, reserved_at))
+
+    def end_reservations(self, *, before: float, holder: int | None = None) -> None:
+        """Stop waiting for the cost of calls that no daemon will settle. Their estimates stay counted.
+
+        A holder that seems to be running may be a later process with the same id, as in a container.
+        """
+        self._db.execute(
+            "UPDATE charges INDEXED BY in_flight SET holder = NULL"
+            " WHERE holder NOT NULL AND (at < ? OR holder = ?)",
+            (before, holder),
+        )
 
     def add_call(self, charge: Charge) -> None:
         """Count a call that a daemon saw, in place of any earlier count of it."""
@@ -169,7 +129,7 @@ class Charges:
         (dollars,) = self._db.execute(
             "SELECT total(dollars) FROM billed_totals"
             " WHERE account IN (?, '') AND quarter >= ? AND quarter < ?",
-            (account, start // _QUARTER_SECONDS, end // _QUARTER_SECONDS),
+            (account, start // QUARTER_SECONDS, end // QUARTER_SECONDS),
         ).fetchone()
         condition = "account IN (?, '') AND billed AND at >= ? AND at < ?"
         return Total(max(dollars, 0.0), self._in_flight(condition, account, start, end))
@@ -186,7 +146,7 @@ class Charges:
     def billed_accounts(self, since: float) -> list[str]:
         """Those that have been used since then, the latest first."""
         query = "SELECT account FROM billed_totals WHERE quarter >= ? GROUP BY 1 ORDER BY max(quarter) DESC"
-        return [row[0] for row in self._db.execute(query, (since // _QUARTER_SECONDS,))]
+        return [row[0] for row in self._db.execute(query, (since // QUARTER_SECONDS,))]
 
     def billed_sessions(self, since: float) -> list[str]:
         """Those that have been used since then, the latest first."""
@@ -213,7 +173,7 @@ class Charges:
         self._db.execute("INSERT INTO grants VALUES (?, ?, ?, ?)", (name, owner, amount, until))
 
     def quotas(self) -> dict[str, Quota]:
-        """The latest reading of each subscription, by account."""
+        """The latest reading of each subscription, by `Account.id`."""
         rows = self._db.execute("SELECT account, reading FROM quotas")
         return {account: msgspec.json.decode(reading, type=Quota) for account, reading in rows}
 
@@ -223,6 +183,29 @@ class Charges:
 
     def forget_quota(self, account: str) -> None:
         self._db.execute("DELETE FROM quotas WHERE account = ?", (account,))
+
+    def payer_of(self, credential: str, sender: str) -> Account | None:
+        """Who paid for this credential's latest call. For a new one, its sender's payer if there is only one.
+
+        One sign-in can have two plans, and only a reply shows which of them a token draws on.
+        """
+        query = "SELECT billing, account FROM payers WHERE name = ? ORDER BY seen DESC"
+        if latest := self._db.execute(query, (credential,)).fetchone():
+            return Account(*latest)
+        found = self._db.execute(query, (sender,)).fetchall()
+        return Account(*found[0]) if len(found) == 1 else None
+
+    def note_payer(self, name: str, payer: Account, seen: float) -> None:
+        """`name` is the digest of a credential or of a sender."""
+        self._db.execute(
+            "INSERT INTO payers VALUES (?, ?, ?, ?)"
+            " ON CONFLICT (name, billing, account) DO UPDATE SET seen = max(seen, excluded.seen)",
+            (name, payer.billing, payer.id, seen),
+        )
+
+    def forget_old_payers(self) -> None:
+        oldest = "SELECT rowid FROM payers ORDER BY seen DESC LIMIT -1 OFFSET ?"
+        self._db.execute(f"DELETE FROM payers WHERE rowid IN ({oldest})", (MAX_PAYERS,))
 
     def note_job(self, job: str, limit: float, holder: int) -> None:
         """A job's limit is given on its command line, so other processes can learn it only here."""
@@ -263,9 +246,7 @@ def _is_running(pid: int) -> bool:
 
 
 def describe_fault(path: Path, error: Exception) -> str:
-    damaged = sqlite.is_damage(error)
-    step = "Move it away to start a new one" if damaged else "Check its folder's permissions and space"
-    return f"Spending cannot be counted in {path}: {str(error).rstrip('.')}. {step}."
+    return f"Spending cannot be counted in {path}: {str(error).rstrip('.')}. {next_step(error)}."
 
 
 @contextmanager

@@ -13,6 +13,9 @@ BYTES_PER_TOKEN = 3
 MAX_PROMPT_TOKENS = 1_000_000
 # Clients allow far more output than a reply usually has, so `max_tokens` counts only up to this.
 LONG_REPLY_TOKENS = 4000
+MAX_REPLY_TOKENS = 128_000
+# For a reply whose output was never reported. Hidden thinking is billed too, so its bytes would not tell.
+OUTPUT_TOKENS_PER_SECOND = 100
 
 
 class Cost(NamedTuple):
@@ -25,7 +28,16 @@ class Estimate(NamedTuple):
 
     cached_prompt: float
     uncached_prompt: float
-    reply: float
+    output_token: float = 0
+    max_tokens: int = 0
+
+    @property
+    def reply(self) -> float:
+        return min(self.max_tokens, LONG_REPLY_TOKENS) * self.output_token
+
+    def output_within(self, seconds: float) -> float:
+        """What the model may have written in that time."""
+        return min(self.max_tokens, max(seconds, 0) * OUTPUT_TOKENS_PER_SECOND) * self.output_token
 
 
 def cost(billed: Iterable[tuple[str | None, Usage]], prices: Prices) -> Cost:
@@ -35,12 +47,13 @@ def cost(billed: Iterable[tuple[str | None, Usage]], prices: Prices) -> Cost:
     return Cost(dollars, unpriced=any(rates is None for rates, _ in parts))
 
 
-def estimate(model: str | None, body_bytes: int, max_tokens: int | None, prices: Prices) -> Estimate:
-    prompt = min(body_bytes // BYTES_PER_TOKEN, MAX_PROMPT_TOKENS)
-    reply = LONG_REPLY_TOKENS if max_tokens is None else min(max_tokens, LONG_REPLY_TOKENS)
+def estimate(model: str | None, body: bytes, max_tokens: int | None, prices: Prices) -> Estimate:
+    prompt = min(len(body) // BYTES_PER_TOKEN, MAX_PROMPT_TOKENS)
     rates = prices.rates(model, prompt) or UNPRICED
+    has_markers = body.rfind(b'"cache_control"') >= 0  # from the end, where the last one is
     return Estimate(
-        cached_prompt=prompt * rates.cache_read / MILLION,
+        cached_prompt=prompt * (rates.cache_read if has_markers else rates.input) / MILLION,
         uncached_prompt=prompt * rates.cache_write_5m / MILLION,
-        reply=reply * rates.output / MILLION,
+        output_token=rates.output / MILLION,
+        max_tokens=MAX_REPLY_TOKENS if max_tokens is None else min(max_tokens, MAX_REPLY_TOKENS),
     )

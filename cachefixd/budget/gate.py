@@ -9,21 +9,23 @@ import threading
 from collections import Counter, deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 import trio
 
-from cachefixd.accounting.calls import MAX_ID_BYTES, CallRecord
+from cachefixd.accounting.calls import clipped
 from cachefixd.accounting.context import Context
-from cachefixd.accounting.notices import Notice, Notifier
+from cachefixd.accounting.notices import Notifier
 from cachefixd.api.call import Call
 from cachefixd.api.ttl import TTL_SECONDS
 from cachefixd.base.lru import LruCache
-from cachefixd.budget import limits, records, snapshot
-from cachefixd.budget.charges import FILE_NAME, MIGRATIONS, UNKNOWN, Charge, Charges, describe_fault
+from cachefixd.budget import alerts, limits, records, snapshot
+from cachefixd.budget.charges import FILE_NAME, UNKNOWN, Charge, Charges, describe_fault
+from cachefixd.budget.costs import Estimate
 from cachefixd.budget.limits import BudgetState, Spender
-from cachefixd.budget.requests import Applicant, RequestReader
+from cachefixd.budget.requests import PendingRequest, RequestReader
+from cachefixd.budget.reservations import Reservation, Settlement
+from cachefixd.budget.schema import MIGRATIONS
 from cachefixd.budget.settings import BudgetSettings
 from cachefixd.journal.accounts import Accounts
 from cachefixd.proxy.messages import Request
@@ -37,7 +39,6 @@ POLL_SECONDS = 0.1
 # How often `states` takes in grants and other daemons' spending while no request comes.
 REFRESH_SECONDS = 30
 REMEMBERED_CALLERS = 256
-WARNING_SHARE = 0.8
 
 T = TypeVar("T")
 _log = logging.getLogger("cachefixd")
@@ -51,21 +52,6 @@ class OverBudget(Exception):
     """The request is not sent. The message says why, and how to go on."""
 
 
-@dataclass(slots=True)
-class Reservation:
-    number: int
-    charge: Charge
-    likely_prompt: float  # dollars, for a call that was sent but whose usage never came
-    reply: float = 0
-    settled: bool = False
-
-
-class _Settlement(NamedTuple):
-    reservation: Reservation
-    record: CallRecord | None
-    dollars: float  # what it counts for if the record has no usage
-
-
 class Gate:
     def __init__(self, context: GateContext, accounts: Accounts) -> None:
         self.job: str | None = None  # set in a daemon that serves one `cachefixctl run`
@@ -76,12 +62,13 @@ class Gate:
         self._reader = RequestReader(accounts)
         self._store = Store(context.state_dir / FILE_NAME, MIGRATIONS)
         self._queue = BackgroundQueue()
-        self._turn = trio.Lock()  # so that waiting requests do not use up the threads
+        self._one_thread = trio.Lock()  # so that waiting requests do not use up the threads
         self._writing = threading.Lock()
-        self._unwritten: deque[_Settlement] = deque()
+        self._unwritten: deque[Settlement] = deque()
         self._last_seen = LruCache[str, float](REMEMBERED_CALLERS)
         self._states: dict[tuple[str, str], BudgetState] = {}
         self._must_catch_up = True
+        self._has_written = False
 
     def configure(self, settings: BudgetSettings) -> None:
         if settings != self._settings:
@@ -115,13 +102,13 @@ class Gate:
 
     async def admit(self, request: Request) -> Reservation | None:
         """Raises OverBudget. None means that the request goes uncounted, because no budget applies to it."""
-        async with self._turn:
-            applicant = await trio.to_thread.run_sync(self._reader.read, request, self._context.prices)
+        async with self._one_thread:
+            pending = await trio.to_thread.run_sync(self._reader.read, request, self._context.prices)
         deadline = trio.current_time() + WAIT_SECONDS
         while True:
             # A thread is never abandoned, so a cancelled request still gets its reservation to release.
-            async with self._turn:
-                outcome = await trio.to_thread.run_sync(self._try_to_reserve, applicant)
+            async with self._one_thread:
+                outcome = await trio.to_thread.run_sync(self._try_to_reserve, pending)
             if not isinstance(outcome, BudgetState):
                 return outcome
             if outcome.reached or trio.current_time() >= deadline:
@@ -132,28 +119,30 @@ class Gate:
 
     def reserve_ping(self, like: Call, dollars: float, daily_cap: float) -> Reservation | str:
         """Blocks. Gives "daily_cap" or "budget" if that has no room for `dollars`. Raises OSError."""
-        spender = Spender(like.account, True, _clipped(like.session_id), self.job)
+        spender = Spender(like.account, True, clipped(like.session_id), self.job)
 
         def reserve(charges: Charges, now: float) -> Reservation | str:
             if charges.of_pings(*limits.day_of(now)).dollars + dollars > daily_cap:
                 return "daily_cap"
             if any(each.used + dollars > each.limit for each in self._states_of(charges, spender, now)):
                 return "budget"
-            charge = _held(spender, dollars, now)._replace(ping=True)
-            return Reservation(charges.reserve(charge), charge, dollars)
+            charge = _charge_in_flight(spender, dollars, now)._replace(ping=True)
+            return Reservation(
+                charges.reserve(charge), charge, Estimate(dollars, dollars), True, like.account, like.account
+            )
 
         return self._transact(reserve)
 
     def settle(self, reservation: Reservation, call: Call) -> None:
         """Replace the estimate with the cost. It does not block, yet the next request finds it counted."""
-        unreported = reservation.likely_prompt + reservation.reply if call.status == 200 else 0
-        self._close(_Settlement(reservation, CallRecord.of(call), unreported))
+        self._close(Settlement.of(reservation, call, self._context.clock()))
 
     def abandon(self, reservation: Reservation, *, maybe_billed: bool) -> None:
         """For a request that got no answer. It does nothing after `settle`."""
-        self._close(_Settlement(reservation, None, reservation.likely_prompt if maybe_billed else 0))
+        dollars = reservation.cost_if_unanswered(self._context.clock()) if maybe_billed else 0
+        self._close(Settlement(reservation, None, dollars))
 
-    def _close(self, settlement: _Settlement) -> None:
+    def _close(self, settlement: Settlement) -> None:
         if not settlement.reservation.settled:
             settlement.reservation.settled = True
             self._unwritten.append(settlement)
@@ -173,40 +162,44 @@ class Gate:
         with suppress(OSError):
             self._transact(read)
 
-    def _try_to_reserve(self, applicant: Applicant) -> Reservation | BudgetState | None:
+    def _try_to_reserve(self, pending: PendingRequest) -> Reservation | BudgetState | None:
         """Gives the budget that has no room, if any."""
-        caller, estimate = applicant.caller, applicant.estimate
+        caller, estimate = pending.caller, pending.estimate
         subscriber = caller.auth == "subscription"
-        if not self._applies(subscriber):
+        # A token that looks like a subscription's may be billed, which only the store can tell.
+        if not self._applies(subscriber=False):
             return None
 
         def reserve(charges: Charges, now: float) -> Reservation | BudgetState:
-            # Quota headers reveal a subscription behind a gateway's own key.
-            billed = not subscriber and applicant.account not in charges.quotas()
-            spender = Spender(applicant.account, billed, _clipped(caller.session_id), self.job)
+            payer = charges.payer_of(pending.credential, pending.sender)
+            account = payer.id if payer else pending.sender
+            billed = payer.billing == "billed" if payer else not subscriber
+            spender = Spender(account, billed, clipped(caller.session_id), self.job)
             states = self._states_of(charges, spender, now)
             if self.job and self._settings.job_usd is not None:
                 charges.note_job(self.job, self._settings.job_usd, os.getpid())
-            if applicant.account == UNKNOWN:
+            if account == UNKNOWN:
                 unit = "usd" if billed else "percent"
                 states += [s for s in limits.account_states(charges, self._settings, now) if s.unit == unit]
             if full := [state for state in states if state.may_be_reached]:
                 self._publish(states, spender)
                 return max(full, key=lambda state: state.reached)
-            name = caller.identity or applicant.account
+            name = caller.identity or account
             cached = now - (self._last_seen.get(name) or 0) < TTL_SECONDS["5m"]
             self._last_seen.put(name, now)
-            charge = _held(spender, estimate.uncached_prompt + estimate.reply, now)
-            likely = estimate.cached_prompt if cached else estimate.uncached_prompt
-            return Reservation(charges.reserve(charge), charge, likely, estimate.reply)
+            charge = _charge_in_flight(spender, estimate.uncached_prompt + estimate.reply, now)
+            number = charges.reserve(charge)
+            return Reservation(number, charge, estimate, cached, pending.sender, pending.credential)
 
         try:
             return self._transact(reserve)
         except OSError as error:
+            if not self._applies(subscriber=subscriber):
+                return None
             self.refused["fault"] += 1
             raise OverBudget(limits.refusal_for_fault(str(error))) from error
 
-    def _applies(self, subscriber: bool) -> bool:
+    def _applies(self, *, subscriber: bool) -> bool:
         settings = self._settings
         has_job_limit = bool(self.job) and settings.job_usd is not None
         return (
@@ -228,7 +221,9 @@ class Gate:
 
             def everything(charges: Charges) -> T:
                 now = self._context.clock()
-                spenders = {self._write(charges, settlement, now) for settlement in settlements}
+                if not self._has_written:  # so any reservation under this process id is an earlier daemon's
+                    charges.end_reservations(before=0, holder=os.getpid())
+                spenders = {each.write(charges, self._context.prices, now) for each in settlements}
                 if self.is_on:
                     if self._must_catch_up or records.is_catch_up_due(charges, now):
                         records.catch_up(charges, self._context.state_dir, self._context.prices, now)
@@ -245,6 +240,7 @@ class Gate:
                 self.fault = fault
                 raise OSError(fault) from error
             self.fault, self._must_catch_up = None, self._must_catch_up and not self.is_on
+            self._has_written = True
             for _ in settlements:
                 self._unwritten.popleft()
             return result
@@ -259,42 +255,13 @@ class Gate:
             _log.warning("[budget] the figures were damaged; they are kept as %s", self._store.set_aside)
             return self._store.write(lambda db: work(Charges(db)))
 
-    def _write(self, charges: Charges, settlement: _Settlement, now: float) -> Spender:
-        held, record = settlement.reservation.charge, settlement.record
-        charges.release(settlement.reservation.number, held.at)
-        if record and record.quota and held.account:
-            charges.note_quota(held.account, record.quota, now)
-        billed = not record.subscriber if record and record.status == 200 else held.billed
-        if billed and not held.billed:  # a gateway has moved this key from a subscription to billing
-            charges.forget_quota(held.account)
-        if record and record.usage:
-            charge = records.charge_of(record, self._context.prices)
-            charges.add_call(charge._replace(account=held.account, job=held.job, ping=held.ping))
-        elif settlement.dollars:
-            charges.reserve(held._replace(dollars=settlement.dollars, billed=billed, holder=None))
-        return Spender(held.account, billed, held.session, held.job)
-
     def _publish(self, states: list[BudgetState], spender: Spender) -> None:
         """Tell the status line, and the user's alerts."""
         snapshot.update(self._context.state_dir, states, spender.session)
-        for state in states:
-            used = state.used - state.in_flight
-            if used >= state.limit * WARNING_SHARE:
-                nearly = f"{state.title} is nearly used: {state.amount(used)} of {state.amount(state.limit)}."
-                notice = Notice(
-                    kind="budget",
-                    key=f"{state.name} {state.owner} {state.resets_at} {state.limit} {state.reached}",
-                    message=limits.refusal(state) if state.reached else nearly,
-                    account=state.owner_label if state.is_of_account else "",
-                    session_id=spender.session,
-                )
-                self._context.notifier.send(notice)
+        for notice in alerts.notices(states, spender.session):
+            self._context.notifier.send(notice)
 
 
-def _held(spender: Spender, dollars: float, now: float) -> Charge:
+def _charge_in_flight(spender: Spender, dollars: float, now: float) -> Charge:
     account, billed, session, job = spender
     return Charge(now, dollars, account or UNKNOWN, billed, session, job, holder=os.getpid())
-
-
-def _clipped(session: str | None) -> str | None:
-    return session and session[:MAX_ID_BYTES]

@@ -107,8 +107,7 @@ def states(charges: Charges, settings: BudgetSettings, spender: Spender, now: fl
         and not spender.billed
         and (quota := charges.quotas().get(spender.account))
     ):
-        owner = Account.of(spender.account, quota.account, subscriber=True).id
-        found += _quota_states(settings, owner, quota, now)
+        found += _quota_states(settings, spender.account, quota, now)
     return [_with_grants(charges, state, now) for state in found]
 
 

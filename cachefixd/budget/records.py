@@ -4,6 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from cachefixd.accounting.calls import CallRecord, calls_since
+from cachefixd.accounting.payers import Payers
+from cachefixd.api.account import Account
 from cachefixd.api.prices import Prices
 from cachefixd.base.errors import UserError
 from cachefixd.budget import costs
@@ -19,13 +21,18 @@ def charge_of(record: CallRecord, prices: Prices) -> Charge:
     return Charge(
         at=record.started,
         dollars=dollars,
-        account=record.account,
+        account=record.payer.id,
         billed=not record.subscriber,
         session=record.session_id,
         unpriced=unpriced,
         tokens=record.usage.context if record.usage else 0,
         started=record.started,
     )
+
+
+def shows_payer(record: CallRecord) -> bool:
+    """A failed call often has no quota headers, whoever made it."""
+    return bool(record.quota) or (record.status == 200 and not record.subscriber)
 
 
 def is_catch_up_due(charges: Charges, now: float) -> bool:
@@ -36,13 +43,18 @@ def catch_up(charges: Charges, state_dir: Path, prices: Prices, now: float) -> N
     """Count the calls that were made while no budget was set, or by a daemon that had none."""
     # A call is recorded when it ends, which may be long after it started.
     since = max(min(charges.mark(_MARK), now) - LONGEST_CALL_SECONDS, now - _FIRST_SECONDS)
-    counted, quotas = charges.calls_counted_since(since), {}
+    counted, payers = charges.calls_counted_since(since), Payers()
+    latest: dict[tuple[str, Account], CallRecord] = {}
     with suppress(UserError):  # `status` reports a fault in the records, and budgets hold without them
         for record in calls_since(state_dir, since):
             if record.usage and record.started not in counted:
                 charges.add_call(charge_of(record, prices))
-            if record.quota and record.account:
-                quotas[record.account] = record.quota
-    for account, quota in quotas.items():
-        charges.note_quota(account, quota, now)
+            if record.account and shows_payer(record):
+                latest[record.account, payers.of(record)] = record
+    for (sender, payer), record in latest.items():
+        charges.note_payer(sender, payer, record.started)
+        if record.quota:
+            charges.note_quota(payer.id, record.quota, now)
+    charges.forget_old_payers()
+    charges.end_reservations(before=now - LONGEST_CALL_SECONDS)
     charges.set_mark(_MARK, now)

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from cachefixd.api.account import MAX_ACCOUNTS
 from cachefixd.api.prices import Prices
 from cachefixd.base.lru import LruCache
 from cachefixd.budget import costs
@@ -14,8 +15,6 @@ from cachefixd.prompt.caller import Caller
 from cachefixd.prompt.rawjson import loads
 from cachefixd.proxy.messages import Request
 
-REMEMBERED_CREDENTIALS = 64
-
 
 class _Fields(msgspec.Struct):
     model: Any = None
@@ -24,9 +23,10 @@ class _Fields(msgspec.Struct):
 
 
 @dataclass(frozen=True, slots=True)
-class Applicant:
+class PendingRequest:
     caller: Caller
-    account: str
+    credential: str  # a salted digest of the key or token itself
+    sender: str  # `Call.account`, which outlasts a token
     estimate: costs.Estimate
 
 
@@ -35,23 +35,25 @@ class RequestReader:
 
     def __init__(self, accounts: Accounts) -> None:
         self._accounts = accounts
-        self._by_credential = LruCache[int, str](REMEMBERED_CREDENTIALS)
+        self._by_credential = LruCache[str, str](MAX_ACCOUNTS)
 
-    def read(self, request: Request, prices: Prices) -> Applicant:
-        caller, fields = Caller.of(request.headers), _fields(bytes(request.body))
+    def read(self, request: Request, prices: Prices) -> PendingRequest:
+        body = bytes(request.body)
+        caller, fields = Caller.of(request.headers), _fields(body)
+        credential = self._accounts.identify(request.headers, {})
         if fields is not None or caller.auth == "api-key":
-            account = self._accounts.identify(request.headers, fields or {})
-            self._by_credential.put(caller.credential_hash, account)
-        else:  # a token's account is named in the body
-            account = self._by_credential.get(caller.credential_hash) or UNKNOWN
+            sender = self._accounts.identify(request.headers, fields or {})
+            self._by_credential.put(credential, sender)
+        else:  # a token's sender is named in the body
+            sender = self._by_credential.get(credential) or UNKNOWN
         model, most = (fields or {}).get("model"), (fields or {}).get("max_tokens")
         estimate = costs.estimate(
             model if isinstance(model, str) else None,
-            len(request.body),
+            body,
             most if isinstance(most, int) and most >= 0 else None,
             prices,
         )
-        return Applicant(caller, account, estimate)
+        return PendingRequest(caller, credential, sender, estimate)
 
 
 def _fields(body: bytes) -> dict[str, Any] | None:

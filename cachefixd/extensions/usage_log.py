@@ -87,7 +87,7 @@ def _optional(call: Call) -> dict[str, Any]:
         "model_mismatch": (requested and model_name(requested) != model_name(call.model or "")) or None,
         "qoverage_util": quota.number(call, "overage-utilization"),
         "qrepresentative_claim": _if_matches("[a-z0-9_]{0,16}", quota.text(call, "representative-claim")),
-        "org_id": quota.account(call),
+        "org_id": quota.organization_of(call),
         "overage_disabled_reason": _if_matches(".{0,64}", quota.text(call, "overage-disabled-reason")),
         "request_id": _if_matches(".{0,64}", call.response_headers.get("request-id")),
     }

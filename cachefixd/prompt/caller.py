@@ -48,10 +48,15 @@ class Caller:
 
 def _auth(headers: dict[bytes, str], betas: str) -> Auth:
     """Newer SDKs and Claude Code's key helper send an API key as a bearer token."""
-    token = headers.get(b"authorization")
-    if "sk-ant-oat" in (token or "") + headers.get(b"x-api-key", "") or "oauth-" in betas:
+    token, key = headers.get(b"authorization"), headers.get(b"x-api-key", "")
+    if "sk-ant-oat" in (token or "") + key:
         return "subscription"
-    return "api-key" if token is None or token.rpartition(" ")[2].startswith("sk-ant-api") else "token"
+    # Some programs copy Claude Code's betas, the one for OAuth included, and send them with an API key.
+    if (token or key).rpartition(" ")[2].startswith("sk-ant-api"):
+        return "api-key"
+    if "oauth-" in betas:
+        return "subscription"
+    return "api-key" if token is None else "token"
 
 
 def _is_side_request(prompt: Prompt) -> bool:

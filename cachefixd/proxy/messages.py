@@ -78,9 +78,9 @@ class Response:
 class UpstreamError(Exception):
     """The upstream could not be reached, or broke off. The message names the cause."""
 
-    def __init__(self, message: str, status: int = 502) -> None:
+    def __init__(self, message: str, status: int = 502, *, maybe_billed: bool = False) -> None:
         super().__init__(message)
-        self.status = status
+        self.status, self.maybe_billed = status, maybe_billed
 
 
 class Sender(Protocol):

@@ -177,7 +177,7 @@ def is_timeout(error: Exception) -> bool:
 
 def explain(error: Exception, route: Route, seconds: float) -> UpstreamError:
     if is_timeout(error):
-        return UpstreamError(f"{route.name} was silent for {seconds:g} s", 504)
+        return UpstreamError(f"{route.name} was silent for {seconds:g} s", 504, maybe_billed=True)
     if isinstance(error, h11.RemoteProtocolError):
         return UpstreamError(f"no valid response from {route.name}: {without_quotation(error)}")
     return UpstreamError(f"lost the connection to {route.name}: {_cause(error)}")

@@ -37,7 +37,7 @@ class Client:
         if self.used:
             status = "allowed_warning" if self.used >= 0.9 else "allowed"
             upstream.headers |= quota(self.used, status) | windows
-            headers["authorization"] = f"Bearer sk-ant-oat01-{os.urandom(4).hex()}"
+            headers |= {"authorization": f"Bearer sk-ant-oat01-{os.urandom(4).hex()}", "x-api-key": ""}
             question = QUESTION | {"metadata": {"user_id": json.dumps({"account_uuid": self.session})}}
         ask(daemon.port, headers=headers, question=question)
 

@@ -86,7 +86,7 @@ def test_agrees_with_reading_every_event(encoding):
         events, stream = random_stream(rng)
         given = [events[0]["message"], *(event for event in events if event["type"] == "message_delta")]
         counts = {COUNTS[key]: n for each in given for key, n in each["usage"].items() if n is not None}
-        expected = ResponseUsage(usage=Usage(**counts), model=given[0]["model"])
+        expected = ResponseUsage(usage=Usage(**counts), model=given[0]["model"], cut_short=len(given) == 1)
         assert read(split(rng, ENCODERS[encoding](stream)), encoding) == expected
 
 

@@ -2,15 +2,18 @@
 
 import gzip
 import json
+import os
 import sqlite3
+import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
 from cachefixctl.simulator import Failure, Quota, Reply, Simulator, in_turn, text
 from cachefixctl.simulator.conversation import Refused
 from cachefixd.base import paths
-from cachefixd.budget.charges import FILE_NAME
+from cachefixd.budget.charges import FILE_NAME, Charge, open_charges
 from cachefixd.budget.settings import BudgetSettings
 from tests.budget.support import KEY, budgets, follow_advice, set_budget, spent
 from tests.support.daemon import ctl, wait_until
@@ -240,3 +243,74 @@ def test_overage_that_was_allowed_beforehand_is_allowed_whichever_window_fills()
         ctl("budget", "grant", "overage")
         rig.api.quota = Quota(five_hour=1.0)
         assert [send(rig, SUBSCRIBER), send(rig, SUBSCRIBER)] == [200, 200]
+
+
+def answering(headers):
+    """An API that sends `headers`, as they are at the time, in place of its own about quota."""
+    return Simulator(quota=SimpleNamespace(headers=lambda now: headers))
+
+
+def token(name):
+    return SUBSCRIBER | {"authorization": f"Bearer sk-ant-oat01-{name}"}
+
+
+def test_an_api_key_is_billed_whichever_betas_come_with_it(rig):
+    limit(rig, daily_usd=0.0001)
+    assert [send(rig, KEY | {"anthropic-beta": "oauth-2025-04-20"}) for _ in range(2)] == [200, 402]
+
+
+def test_federated_tokens_are_billed_to_their_organisation():
+    headers = {"anthropic-ratelimit-requests-limit": "50", "anthropic-organization-id": "one"}
+    with Rig(api=answering(headers)) as rig:
+        limit(rig, daily_usd=0.0001)
+        assert [send(rig, token(name)) for name in "aabb"] == [200, 402, 200, 402]
+        rig.settle()
+        assert [each["used"] for each in budgets()] == [pytest.approx(spent(rig.api.log))]
+        assert [each.billing for each in rig.engine.recorder.report().accounts] == ["billed"]
+
+
+def test_two_plans_of_one_sign_in_stop_apart():
+    headers, body = {}, HELLO | {"metadata": {"user_id": json.dumps({"account_uuid": "one person"})}}
+
+    def ask(name, plan, used):
+        headers.update(Quota(five_hour=used).headers(time.time()), **{"anthropic-organization-id": plan})
+        return send(rig, token(name), body)
+
+    with Rig(api=answering(headers)) as rig:
+        limit(rig, five_hour_percent=80)
+        assert [ask("a", "own", 0.1), ask("b", "team", 0.9)] == [200, 200]
+        rig.restart()
+        assert [ask("a", "own", 0.2), ask("b", "team", 0.9), ask("refreshed", "own", 0.3)] == [200, 402, 200]
+        rig.settle()
+        assert sorted(each["used"] for each in budgets()) == [30, 90]
+
+
+def test_a_refreshed_token_does_not_lift_a_quota_limit():
+    body = HELLO | {"metadata": {"user_id": json.dumps({"account_uuid": "one person"})}}
+    with Rig(api=Simulator(quota=Quota(five_hour=0.9)), budget={"five_hour_percent": 80}) as rig:
+        assert [send(rig, token(name), body) for name in "ab"] == [200, 402]
+
+
+def test_a_long_session_id_in_any_script_has_one_budget(rig):
+    limit(rig, session_usd=0.0001)
+    assert [send(rig, KEY | {"x-session-id": "é" * 150}) for _ in range(2)] == [200, 402]
+
+
+@pytest.mark.parametrize(("holder", "age"), [(os.getpid, 0), (os.getppid, 2 * 3600)], ids=["own id", "old"])
+def test_a_killed_daemon_whose_process_id_is_in_use_again_has_nothing_in_flight(rig, holder, age):
+    limit(rig, session_usd=1)
+    with open_charges(paths.state_dir()) as charges:
+        charges.reserve(Charge(time.time() - age, 2, "", billed=True, session="a", holder=holder()))
+    assert send(rig) == 200
+    assert [(each["used"], each["in_flight"]) for each in budgets()] == [(2, 0)]
+
+
+def test_a_quota_without_a_reset_time_is_not_announced_on_every_call():
+    notices = []
+    with Rig(api=answering({"anthropic-ratelimit-unified-5h-utilization": "0.7"})) as rig:
+        rig.engine.gate.configure(BudgetSettings(five_hour_percent=80))
+        rig.extension("alerts").context.notifier.send = notices.append
+        rig.skip(-rig.now() % 3600)
+        assert [send(rig, SUBSCRIBER) for _ in range(3)] == [200] * 3
+        rig.settle()
+    assert len({notice.key for notice in notices}) == 1

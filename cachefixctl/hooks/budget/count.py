@@ -90,8 +90,7 @@ class _Counter:
             return None
         usage = parse_usage(wire)
         model = fallback_model(wire) or string(row, "message", "model")
-        billed = [(model, usage), *((other or model, extra) for other, extra in usage.extras)]
-        dollars, unpriced = costs.cost(billed, self.prices)
+        dollars, unpriced = costs.cost(usage.by_model(model), self.prices)
         return Charge(
             at=fastjson.epoch(string(row, "timestamp")),
             dollars=dollars,

@@ -11,7 +11,7 @@ from cachefixd.api.call import Call
 from cachefixd.api.prices import MILLION, Rates
 from cachefixd.api.usage import Usage
 from cachefixd.base.errors import UserError
-from cachefixd.budget.gate import Reservation
+from cachefixd.budget.reservations import Reservation
 from cachefixd.extension_api.exchange import Exchange
 from cachefixd.extension_api.kinds import BackgroundExtension, Report
 from cachefixd.extensions.keep_alive.clients import find_client

@@ -38,7 +38,7 @@ def command(ctx: click.Context, as_json: bool) -> None:
     if as_json:
         print_json(report)
     else:
-        print_lines(lines(report, _enforcers()))
+        print_lines(lines(report, _daemon_limits(), has_hook=_has_hook()))
 
 
 @command.command()
@@ -78,16 +78,16 @@ def _current() -> Iterator[tuple["Charges", "BudgetReport"]]:
         yield charges, reports.report(charges, settings.budget, now)
 
 
-def _enforcers() -> list[str]:
+def _daemon_limits() -> dict[str, object] | None:
+    """The `[budget]` table that the service has in force. None if it is not running."""
+    with suppress(UserError):
+        return dict(client.config().settings.get("budget", {}))
+    return None
+
+
+def _has_hook() -> bool:
     from cachefixctl.install import hooks
 
-    found = []
     with suppress(UserError):
-        # A daemon that has not read the budgets, as one of an earlier release, enforces nothing.
-        limits = client.config().settings.get("budget", {}).values()
-        if any(limit is not None and limit is not False for limit in limits):
-            found.append("the daemon")
-    with suppress(UserError):
-        if any("budget" in hooks.installed(document) for document in hooks.in_force()):
-            found.append("the budget hook")
-    return found
+        return any("budget" in hooks.installed(document) for document in hooks.in_force())
+    return False

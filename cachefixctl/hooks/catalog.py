@@ -44,7 +44,7 @@ HOOKS = {
         {"SessionStart": CONTINUED_SOURCES, "UserPromptSubmit": ()},
     ),
     "budget": Hook(
-        "keeps dollar budgets without the daemon (only if named)",
+        "keeps budgets without the daemon (only if named)",
         {"UserPromptSubmit": (), "PostToolUse": (EVERY,), "PostToolBatch": (), "Stop": ()},
     ),
 }

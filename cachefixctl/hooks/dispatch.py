@@ -3,7 +3,6 @@
 from cachefixctl.hooks import ALL_NAMES, NAMES, fastjson, process
 from cachefixctl.hooks.event import Event
 from cachefixctl.hooks.fastjson import Json
-from cachefixctl.hooks.options import NO_LIMIT
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -70,8 +69,7 @@ def answer(fields: Json, hooks: "Collection[str]", faults: list[str]) -> bytes:
 
 
 def _check_budget(event: Event) -> None:
-    options = event.options
-    if min(options.daily_usd, options.monthly_usd, options.session_usd) < NO_LIMIT:
+    if event.options.limits_dollars or event.options.limits_quota:
         from cachefixctl.hooks.budget import check
 
         check.run(event)

@@ -32,6 +32,9 @@ _SETTINGS = {f"hooks.{name}": setting for name, setting in HOOK_SETTINGS.items()
     "budget.daily_usd": HookSetting("", defaults.amount, NO_LIMIT),
     "budget.monthly_usd": HookSetting("", defaults.amount, NO_LIMIT),
     "budget.session_usd": HookSetting("", defaults.amount, NO_LIMIT),
+    "budget.five_hour_percent": HookSetting("", defaults.amount, NO_LIMIT),
+    "budget.weekly_percent": HookSetting("", defaults.amount, NO_LIMIT),
+    "budget.stop_before_overage": HookSetting("", defaults.switch, False),
     "prices": HookSetting("", bool, False),
 }
 
@@ -51,6 +54,9 @@ class Options:
     daily_usd: float
     monthly_usd: float
     session_usd: float
+    five_hour_percent: float
+    weekly_percent: float
+    stop_before_overage: bool
     prices: bool  # whether the user has set any
 
     def __init__(self, faults: list[str], environ: "Mapping[str, str]" = os.environ) -> None:
@@ -62,6 +68,14 @@ class Options:
             value = next(value for value in (in_variable, in_file, setting.default) if value is not None)
             setattr(self, key.rpartition(".")[2], value)
         self.context_hard_limit = max(self.context_hard_limit, self.context_limit)
+
+    @property
+    def limits_dollars(self) -> bool:
+        return min(self.daily_usd, self.monthly_usd, self.session_usd) < NO_LIMIT
+
+    @property
+    def limits_quota(self) -> bool:
+        return self.stop_before_overage or min(self.five_hour_percent, self.weekly_percent) < NO_LIMIT
 
 
 def overrides(environ: "Mapping[str, str]", faults: list[str]) -> dict[str, str]:

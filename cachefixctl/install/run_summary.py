@@ -8,6 +8,7 @@ from cachefixctl.daemon import client
 from cachefixctl.term.figures import span, tokens
 from cachefixctl.term.layout import counted
 from cachefixctl.term.output import say
+from cachefixctl.views.refusals import refusals
 from cachefixctl.views.savings import BILLING_KINDS, amount, missed, total
 from cachefixd.accounting.reports import Effects, MissTotal, Saving, Totals
 from cachefixd.api.account import Billing
@@ -28,6 +29,7 @@ class RunSummary(msgspec.Struct, kw_only=True):
     seconds: float
     billed: Part | None = None  # both are None if the daemon did not answer
     subscription: Part | None = None
+    budget_refusals: dict[str, int] = {}  # as in `Stats`
     error: str | None = None
 
 
@@ -47,6 +49,7 @@ def summarize(control: Path, exit_code: int, seconds: float) -> RunSummary:
     except UserError:
         summary.error = "its daemon did not answer at the end"
         return summary
+    summary.budget_refusals = stats.budget_refusals
     for kind in BILLING_KINDS:
         totals = stats.telemetry.totals_by_billing.get(kind, Totals())
         setattr(summary, kind, _part(totals, stats.by_billing.get(kind, Effects())))
@@ -64,6 +67,8 @@ def deliver(summary: RunSummary, file: Path | None) -> None:
     parts = [(kind, getattr(summary, kind)) for kind in BILLING_KINDS]
     lines = [_sentence(part, kind, summary.seconds) for kind, part in parts if part and part.calls]
     for line in lines or [f"no summary: {summary.error}" if summary.error else "no calls"]:
+        say(f"cachefix: {line}.", err=True)
+    for line in refusals(summary.budget_refusals):
         say(f"cachefix: {line}.", err=True)
 
 

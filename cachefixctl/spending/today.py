@@ -4,7 +4,6 @@ import os
 import time
 from collections import defaultdict
 from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +21,7 @@ from cachefixd.base import folders
 from cachefixd.base.files import make_private_folder, write_atomically
 from cachefixd.base.locks import Busy, FileLock
 from cachefixd.base.status_files import PACE_SECONDS, local_day
+from cachefixd.budget.limits import day_of
 
 LOCK_WAIT_SECONDS = 10
 KEPT_SECONDS = 35 * 86_400
@@ -44,7 +44,7 @@ def count_and_save(prices: Prices) -> None:
 
 def _by_plan(threads: list[Thread], prices: Prices, now: float) -> dict[str, dict[str, Any]]:
     """Calls whose plan is unknown go to the only one that can be theirs. If there are more, to none."""
-    midnight = datetime.fromtimestamp(now).replace(hour=0, minute=0, second=0, microsecond=0).timestamp()
+    midnight = day_of(now)[0]
     recent = Selection(threads, Filters(since=min(midnight, now - 2 * PACE_SECONDS)), prices).threads
     planned = [(_plan(thread), thread) for thread in recent]
     known = {plan for plan, _ in planned if " " in plan or plan == BILLED}

@@ -37,11 +37,10 @@ def total(savings: Mapping[str, Saving]) -> float:
 
 
 def rows(stats: Stats) -> list[tuple[str, str]]:
-    totals, kinds = stats.telemetry.totals, _by_billing(stats)
-    priced = totals.dollars is not None or not totals.unpriced_models
-    saved = [_summary(effects.savings, "estimated", kind, priced) for kind, effects in kinds]
+    kinds = _by_billing(stats)
+    saved = [_summary(effects.savings, "estimated", kind, stats) for kind, effects in kinds]
     forgone = [
-        _summary(effects.forgone, "more would have been saved", kind, priced)
+        _summary(effects.forgone, "more would have been saved", kind, stats)
         for kind, effects in kinds
         if (isinstance(stats, Status) and stats.paused) or _ranked(effects.forgone)
     ]
@@ -61,7 +60,8 @@ def tables(stats: Stats) -> list[str]:
     found, kinds = [], _by_billing(stats)
     for kind, effects in kinds:
         idle = running if kind == kinds[-1][0] else {}  # listed once is enough
-        found += ["", *_savings_table("Saved, estimated", idle | effects.savings, kind)]
+        if listed := idle | effects.savings:
+            found += ["", *_savings_table("Saved, estimated", listed, kind)]
         if forgone := _ranked(effects.forgone):
             found += ["", *_savings_table("Would have saved, while paused", forgone, kind)]
     return found
@@ -119,7 +119,10 @@ def _ranked(savings: dict[str, Saving]) -> dict[str, Saving]:
     }
 
 
-def _summary(savings: dict[str, Saving], words: str, billing: Billing, priced: bool) -> str:
+def _summary(savings: dict[str, Saving], words: str, billing: Billing, stats: Stats) -> str:
+    """In tokens if no call of this kind of billing had a price."""
+    totals = stats.telemetry.totals_by_billing.get(billing, stats.telemetry.totals)
+    priced = totals.dollars is not None or not totals.unpriced_models
     show = dollars if priced else "{:,.0f} written tokens".format
     amounts = {
         name: saving.dollars if priced else saving.tokens_written for name, saving in _ranked(savings).items()

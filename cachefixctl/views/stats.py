@@ -9,6 +9,7 @@ from cachefixctl.term.figures import dollars, span
 from cachefixctl.term.layout import bold, columns
 from cachefixctl.term.text import printable
 from cachefixctl.views import savings, usage
+from cachefixctl.views.refusals import refusals
 from cachefixd.app.control.reports import Stats
 from cachefixd.extension_api.reports import ExtensionReport
 
@@ -45,6 +46,7 @@ def lines(stats: Stats) -> list[str]:
         *savings.rows(stats),
         ("Tokens", _sentence(msgspec.structs.asdict(stats.telemetry.totals), _TOKENS)),
         ("Requests", _sentence(msgspec.structs.asdict(stats.server), _SERVER)),
+        ("Budgets", ", ".join(refusals(stats.budget_refusals))),
         ("Prompts", _sentence(stats.pipeline.counters, _PIPELINE)),
     ]
     found = [

@@ -23,7 +23,7 @@ MAX_RECENT_CALLS = 20_000
 _RECALLED_SECONDS = max(LOOKBACK_SECONDS, 25 * 3600)
 
 
-class Charge(NamedTuple):
+class RecentCall(NamedTuple):
     at: float
     session_id: str | None
     dollars: float
@@ -36,13 +36,13 @@ class AccountFigures(NamedTuple):
     dollars_today: float
     unpriced_today: bool  # if so, the dollars leave out some calls
     dollars_by_minute: dict[int, float]  # by when each began, for the last `PACE_SECONDS`
-    charges: tuple[Charge, ...]
+    calls: tuple[RecentCall, ...]
     at: float
 
     @property
-    def recent(self) -> list[Charge]:
+    def recent(self) -> list[RecentCall]:
         """Those of the last `PACE_SECONDS`."""
-        return [charge for charge in self.charges if charge.at > self.at - PACE_SECONDS]
+        return [each for each in self.calls if each.at > self.at - PACE_SECONDS]
 
 
 class SessionFigures(NamedTuple):
@@ -55,7 +55,7 @@ class _AccountUse:
     def __init__(self) -> None:
         self.quota = QuotaHistory()
         self.days: dict[str, CallSpend] = {}
-        self.recent: deque[Charge] = deque(maxlen=MAX_RECENT_CALLS)
+        self.recent: deque[RecentCall] = deque(maxlen=MAX_RECENT_CALLS)
         self.by_minute: dict[int, float] = {}
 
 
@@ -122,7 +122,7 @@ class RecentUse:
         dollars = (day.dollars or 0) - before
         if len(known.days) > 3:
             del known.days[next(iter(known.days))]
-        known.recent.append(Charge(record.started, record.session_id, dollars))
+        known.recent.append(RecentCall(record.started, record.session_id, dollars))
         while known.recent and known.recent[0].at <= now - PACE_SECONDS:
             known.recent.popleft()
         minute = int(record.started // 60 * 60)

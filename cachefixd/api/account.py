@@ -9,7 +9,7 @@ Billing = Literal["billed", "subscription"]
 # How many are kept in memory. A helper that makes a new key for each session makes a new account each time.
 MAX_ACCOUNTS = 100
 
-_LABEL_DIGITS = 6
+_SHORT_ID_DIGITS = 6
 
 
 def digest(name: str) -> str:
@@ -40,7 +40,11 @@ class Account(msgspec.Struct, frozen=True, order=True, gc=False):
         return f"{self.billing}-{self.id}"
 
     @property
+    def short_id(self) -> str:
+        return self.id[:_SHORT_ID_DIGITS]
+
+    @property
     def label(self) -> str:
         """Such as "subscription 3fa91c" or "API key 07be52"."""
         kind = "subscription" if self.billing == "subscription" else "API key"
-        return f"{kind} {self.id[:_LABEL_DIGITS]}".rstrip()
+        return f"{kind} {self.short_id}".rstrip()

@@ -100,10 +100,8 @@ class Daemon:
         set_debug(settings.debug)
 
     def _live_state(self) -> LiveState:
-        gate = self.engine.gate
-        return LiveState(
-            stats(self), self.settings.current.paused, self.engine.prices, gate.states(), dict(gate.refused)
-        )
+        engine = self.engine
+        return LiveState(stats(self), self.settings.current.paused, engine.prices, engine.gate.states())
 
     async def _handle(self, request: Request, reply: Reply) -> None:
         if request.method in (b"GET", b"HEAD") and request.target.partition(b"?")[0] == b"/health":

@@ -20,3 +20,9 @@ def account_file(state_dir: object, account_id: str) -> str:
 
 def local_day(moment: float) -> str:
     return time.strftime("%Y-%m-%d", time.localtime(moment))
+
+
+def is_peak_hour(moment: float) -> bool:
+    """Weekdays from 13:00 to 19:00 UTC, as the Node proxy's `peak_hour` has it."""
+    utc = time.gmtime(moment)
+    return utc.tm_wday < 5 and 13 <= utc.tm_hour < 19

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from cachefixctl.hooks import budget_line
 from cachefixctl.simulator import Failure, Quota, Reply, Simulator, in_turn, text
 from cachefixctl.simulator.conversation import Refused
 from cachefixd.base import paths
@@ -314,3 +315,11 @@ def test_a_quota_without_a_reset_time_is_not_announced_on_every_call():
         assert [send(rig, SUBSCRIBER) for _ in range(3)] == [200] * 3
         rig.settle()
     assert len({notice.key for notice in notices}) == 1
+
+
+def test_a_session_that_moves_to_a_plan_stops_showing_its_keys_budget(rig):
+    limit(rig, daily_usd=9)
+    for headers, shown in ((KEY, True), (SUBSCRIBER, False)):
+        send(rig, headers | {"x-session-id": "moving"})
+        rig.settle()
+        assert bool(budget_line.current("moving", rig.now())) == shown

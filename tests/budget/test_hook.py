@@ -154,3 +154,51 @@ def test_no_library_is_loaded_within_a_turn(new_session, limits):
     imported = {each.rpartition("|")[2].strip() for each in done.stderr.splitlines()}
     assert ("cachefixctl.hooks.budget.check" in imported) == bool(limits)
     assert not imported & {"re", "json", "typing", "site", "pathlib", "sqlite3"}
+
+
+PLAN = {"CLAUDE_CODE_OAUTH_TOKEN": "sk-ant-oat01-made-up"}
+
+
+def draw_status_line(session, five_hour, seven_day=10, reset=4_000):
+    """`reset` is in seconds from the start of the hour."""
+    resets_at = time.time() // 3600 * 3600 + reset
+    shares = {"five_hour": five_hour, "seven_day": seven_day}
+    limits = {name: {"used_percentage": used, "resets_at": resets_at} for name, used in shares.items()}
+    given = json.dumps({"session_id": session.id, "rate_limits": limits})
+    return subprocess.run(
+        catalog.statusline_argv(), input=given, env=session.environment(), capture_output=True, text=True
+    ).stdout
+
+
+@pytest.mark.parametrize(
+    ("limits", "shares"),
+    [
+        ({"five_hour_percent": 80}, (79.6, 10)),
+        ({"weekly_percent": 50}, (20, 50)),
+        ({"stop_before_overage": True}, (100, 10)),
+    ],
+)
+def test_a_plan_stops_at_the_quota_that_the_status_line_was_given(new_session, limits, shares):
+    set_budget(**limits)
+    session, idle, other_plan = (new_session(**PLAN).add(row(tier="1h")) for _ in range(3))
+    draw_status_line(idle, 10)
+    draw_status_line(session, 10)
+    assert not step(session) and session.prompt().silent
+    draw_status_line(session, *shares)
+    draw_status_line(idle, 10)
+    draw_status_line(other_plan, 10, reset=9_000)
+    assert step(session)["continue"] is False
+    assert "! budget" in draw_status_line(session, *shares)
+    assert other_plan.prompt().silent and new_session().add(row()).prompt().silent
+    follow_advice(idle.prompt().json["reason"])
+    assert not step(session) and session.prompt().silent
+
+
+def test_a_session_that_moves_to_a_plan_stops_showing_its_keys_budget(new_session):
+    set_budget(daily_usd=9)
+    session = new_session().add(row())
+    session.stop()
+    assert budget_line.tightest(session.id, time.time())
+    session.env = PLAN | {"ANTHROPIC_API_KEY": ""}
+    session.prompt()
+    assert not budget_line.tightest(session.id, time.time())

@@ -122,3 +122,13 @@ def test_retries_while_the_upstream_is_unreachable_cost_nothing():
         set_budget(daily_usd=0.01)
     with Daemon(gone.url) as daemon:
         assert [call(daemon.url) for _ in range(3)] == [502] * 3
+
+
+def test_a_limit_that_the_daemon_has_not_read_is_not_called_enforced(server):
+    set_budget(daily_usd=100)
+    with Daemon(server.url) as daemon:
+        set_budget(daily_usd=5)
+        shown = daemon.ctl("budget").stdout
+        assert "cachefixctl reload" in shown and "Enforced" not in shown
+        daemon.ctl("reload")
+        assert "Enforced by the daemon." in daemon.ctl("budget").stdout

@@ -42,6 +42,13 @@ def test_a_sentence_on_stderr(api):
     assert "of quota" in done.stderr and "1 miss" in done.stderr
 
 
+def test_it_says_that_a_budget_stopped_the_job(api, home):
+    done = ctl("run", "--max-usd", "0.0001", *JOB, check=False)
+    assert "cachefix: 1 request refused by the job budget." in done.stderr
+    ctl("run", "--max-usd", "0", "--summary", str(home / "summary.json"), *JOB, check=False)
+    assert json.loads((home / "summary.json").read_text())["budget_refusals"] == {"job": 1}
+
+
 def test_quiet(api):
     assert ctl("run", "--quiet", "true").stderr == ""
 

@@ -1,6 +1,6 @@
 import re
 
-from cachefixctl.simulator import Simulator, serve
+from cachefixctl.simulator import Quota, Simulator, serve
 from cachefixctl.simulator.conversation import Conversation, over_http, reader
 from cachefixctl.term.figures import dollars
 from tests.support.daemon import Daemon, ctl
@@ -26,3 +26,15 @@ def test_status_and_stats_show_zero_then_savings_then_what_a_pause_cost():
     assert f"estimated: context-pin {dollars(saved)}" in status
     assert f"would have been saved: tool-set-pin {dollars(forgone)}" in status
     assert "tool-set-pin" in stats.partition("Would have saved, while paused")[2].partition("\n\n")[0]
+
+
+def test_a_key_and_a_plan_each_have_their_saving_in_dollars():
+    with serve(Simulator(reader)) as server, Daemon(server.url) as daemon:
+        Conversation(over_http(daemon.url), model="claude-opus-99").ask("Read a.py")
+        for quota in (None, Quota()):
+            server.api.quota = quota
+            Conversation(over_http(daemon.url), model=changes.MODEL).ask("Read a.py")
+        daemon.json("why")
+        shown = ctl("stats").stdout
+    assert re.search(r"Saved +\$0\.00 estimated\n +\$0\.00 of quota estimated\n", shown)
+    assert shown.count("Saved, estimated") == 1

@@ -4,7 +4,7 @@ import os
 import time
 
 from cachefixctl.hooks import budget_line, files
-from cachefixctl.hooks.budget import payer, rows
+from cachefixctl.hooks.budget import payer, quota, rows
 from cachefixctl.hooks.budget.cursor import Cursor
 from cachefixctl.hooks.event import Event
 from cachefixctl.hooks.fastjson import dig, number, string
@@ -33,21 +33,9 @@ def run(event: Event) -> None:
         return
     if event.name == "PostToolUse" and _batch_event_follows(event):
         return
-    cursor, now = Cursor(event.session), time.time()
     in_turn = event.name not in ("UserPromptSubmit", "Stop")
-
-    if not payer.is_billed(event.transcript):
-        if not in_turn:  # so that these calls are not counted if the session goes on with a key
-            cursor.save(rows.session_files(event.transcript), billed=False)
-        return
-    if in_turn and _may_be_near_limit(event, cursor, now):
-        _wait_for_latest_call(event, cursor)
-    elif in_turn and 0 <= now - cursor.counted_at < UNCOUNTED_SECONDS:
-        return
-
-    from cachefixctl.hooks.budget.count import count
-
-    refusal = count(event, cursor, now)
+    check = _check_dollars if payer.is_billed(event.transcript) else _check_quota
+    refusal = check(event, Cursor(event.session), time.time(), in_turn)
     if refusal and event.name == "UserPromptSubmit":
         event.block_reason = f"cachefix: {refusal}"
     elif refusal and in_turn:
@@ -55,6 +43,33 @@ def run(event: Event) -> None:
         # Only the terminal shows the reason for a stop.
         if os.environ.get("CLAUDE_CODE_ENTRYPOINT", "cli") != "cli":
             event.for_user.append(event.stop_reason)
+
+
+def _check_dollars(event: Event, cursor: Cursor, now: float, in_turn: bool) -> str:
+    if in_turn and not event.options.limits_dollars:
+        return ""
+    if in_turn and _may_be_near_limit(event, cursor, now):
+        _wait_for_latest_call(event, cursor)
+    elif in_turn and 0 <= now - cursor.counted_at < UNCOUNTED_SECONDS:
+        return ""
+    from cachefixctl.hooks.budget.count import count_dollars
+
+    return count_dollars(event, cursor, now)
+
+
+def _check_quota(event: Event, cursor: Cursor, now: float, in_turn: bool) -> str:
+    reading = quota.read(event.session) if event.options.limits_quota else {}
+    if in_turn:
+        is_due = bool(reading) and quota.may_reach_limit(reading, event.options)
+    else:
+        # So that these calls are not counted if the session goes on with a key.
+        cursor.save(rows.session_files(event.transcript), billed=False)
+        is_due = bool(reading) or cursor.billed  # the status line must stop showing a key's budget
+    if not is_due:
+        return ""
+    from cachefixctl.hooks.budget.count import count_quota
+
+    return count_quota(event, reading, now)
 
 
 def _batch_event_follows(event: Event) -> bool:

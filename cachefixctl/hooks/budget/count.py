@@ -1,4 +1,4 @@
-"""Adding transcripts' calls to the store that the daemon uses, and reading the budgets from it."""
+"""Adding a session's calls or quota to the store that the daemon uses, and reading its budgets there."""
 
 import sys
 
@@ -15,18 +15,19 @@ from pathlib import Path
 import msgspec
 
 from cachefixctl.hooks import fastjson, files, transcript
-from cachefixctl.hooks.budget import payer, rows
+from cachefixctl.hooks.budget import payer, quota, rows
 from cachefixctl.hooks.budget.cursor import Cursor
 from cachefixctl.hooks.event import Event
-from cachefixctl.hooks.fastjson import Json, dig, string
+from cachefixctl.hooks.fastjson import Json, dig, number, string
 from cachefixctl.hooks.options import NO_LIMIT, Options
 from cachefixd.api.prices import Prices
+from cachefixd.api.quota import Quota, Window
 from cachefixd.api.wire_usage import WireUsage, fallback_model, parse_usage
 from cachefixd.base import folders, paths
 from cachefixd.base.errors import UserError
 from cachefixd.budget import costs, limits, records, snapshot
 from cachefixd.budget.charges import Charge, Charges, open_charges
-from cachefixd.budget.limits import Spender
+from cachefixd.budget.limits import BudgetState, Spender
 from cachefixd.budget.settings import BudgetSettings
 from cachefixd.journal.accounts import Accounts
 
@@ -34,10 +35,10 @@ from cachefixd.journal.accounts import Accounts
 READING_SECONDS = 1
 
 
-def count(event: Event, cursor: Cursor, now: float) -> str:
+def count_dollars(event: Event, cursor: Cursor, now: float) -> str:
     """Count the session's new calls. Returns why it must stop, if it must."""
     settings, state_dir = _settings(event.options), paths.state_dir()
-    spender = Spender(_account(state_dir), session=event.session)
+    spender = Spender(_account(state_dir, _billed_name()), session=event.session)
     counter = _Counter(spender, _prices(event.options))
     try:
         with open_charges(state_dir) as charges:
@@ -55,6 +56,40 @@ def count(event: Event, cursor: Cursor, now: float) -> str:
     except UserError as error:
         return limits.refusal_for_fault(str(error))
     cursor.save(offsets, billed=True, counted_at=0 if counter.is_out_of_time else now)
+    return _refusal(states)
+
+
+def count_quota(event: Event, reading: Json, now: float) -> str:
+    """Store the session's reading, which may be empty. Returns why the session must stop, if it must."""
+    state_dir, states = paths.state_dir(), []
+    weekly_reset = number(reading, "windows", "seven_day", "resets_at")
+    account = _account(state_dir, f"{quota.plan_name(weekly_reset)} {folders.claude_dir()}")
+    try:
+        with open_charges(state_dir) as charges:
+            if reading:
+                charges.note_quota(account, _quota(reading), now)
+                states = limits.states(charges, _settings(event.options), Spender(account, billed=False), now)
+            snapshot.update(state_dir, states, event.session)
+    except UserError as error:
+        return limits.refusal_for_fault(str(error)) if reading else ""
+    return _refusal(states)
+
+
+def _quota(reading: Json) -> Quota:
+    def window(name: str) -> Window | None:
+        if not (given := dig(reading, "windows", name)):
+            return None
+        return Window(utilization=number(given, "percent") / 100, resets_at=int(number(given, "resets_at")))
+
+    return Quota(
+        seen_at=number(reading, "at"),
+        status="unknown",
+        five_hour=window("five_hour"),
+        seven_day=window("seven_day"),
+    )
+
+
+def _refusal(states: list[BudgetState]) -> str:
     return next((limits.refusal(state) for state in states if state.reached), "")
 
 
@@ -136,14 +171,18 @@ def _transcripts_since(since: float) -> Iterator[Path]:
 
 
 def _settings(options: Options) -> BudgetSettings:
-    found = {name: getattr(options, name) for name in ("daily_usd", "monthly_usd", "session_usd")}
-    return BudgetSettings(**{name: limit for name, limit in found.items() if limit != NO_LIMIT})
+    found = {name: getattr(options, name, NO_LIMIT) for name in BudgetSettings.__struct_fields__}
+    chosen: Json = {name: limit for name, limit in found.items() if limit != NO_LIMIT}
+    return BudgetSettings(**chosen)
 
 
-def _account(state_dir: Path) -> str:
+def _billed_name() -> str:
     """An API key has the id that the daemon gives it. Any other payer is known by its Claude folder."""
     key = payer.credential()
-    name = key if key.startswith("sk-ant-api") else f"folder {folders.claude_dir()}"
+    return key if key.startswith("sk-ant-api") else f"folder {folders.claude_dir()}"
+
+
+def _account(state_dir: Path, name: str) -> str:
     return Accounts(state_dir).identify([(b"x-api-key", name.encode(errors="replace"))], {})
 
 

@@ -2,23 +2,16 @@
 
 import os
 
-from cachefixctl.hooks import files, transcript
+from cachefixctl.hooks import files, service, transcript
 from cachefixctl.hooks.options import Options
 from cachefixd.base import folders
 
 _CLOUDS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS", "ANTHROPIC_GOOGLE_CLOUD")
-_LOOPBACK = ("127.0.0.1", "localhost", "[::1]")
 _PLANS = (b"pro", b"max", b"team", b"enterprise")
 
 
 def goes_through_daemon(options: Options) -> bool:
-    address = os.environ.get("ANTHROPIC_BASE_URL", "").strip().lower().removeprefix("http://")
-    host, _, port = address.partition("/")[0].rpartition(":")
-    return (
-        host in (*_LOOPBACK, options.bind)
-        and port == f"{options.port:.0f}"
-        and bool(folders.control_sockets())
-    )
+    return bool(service.routed_to(options) and folders.control_sockets())
 
 
 def credential() -> str:

@@ -4,9 +4,9 @@ Either may hold nonsense, such as a time in place of a percentage. A figure out 
 """
 
 import os
-import time
 
-from cachefixctl.hooks import budget_line, costs, fastjson, files, transcript
+from cachefixctl.hooks import budget_line, costs, fastjson, files, service, transcript
+from cachefixctl.hooks.budget import quota
 from cachefixctl.hooks.fastjson import Json, dig, number, string
 from cachefixctl.hooks.options import Options
 from cachefixctl.hooks.statusline import money
@@ -18,13 +18,10 @@ WINDOW_SECONDS = {"five_hour": 5 * 3600, "seven_day": 7 * 86_400}
 CLOCK_SLACK_SECONDS = 3600
 MAX_PERCENT = 200  # in overage it passes 100
 MAX_CONTEXT = 20_000_000
-PEAK_HOURS = range(13, 19)  # UTC, on weekdays
 # A forecast is shown without the API's own warning once the end is this near.
 NEAR_SECONDS = 3600
 # The client writes a reply's first rows before the daemon has seen its end.
 LONGEST_REPLY_SECONDS = 600
-PROBE_SECONDS = 0.5
-LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 def gather(given: Json, options: Options, now: float, faults: list[str]) -> Json:
@@ -33,13 +30,15 @@ def gather(given: Json, options: Options, now: float, faults: list[str]) -> Json
     # The client keeps its last `rate_limits` when the user changes to an API key.
     billed = account.get("billing") == "billed"
     five_hour, seven_day = (None if billed else _window(key, given, account, now) for key in WINDOW_SECONDS)
+    if options.limits_quota and not account and (five_hour or seven_day):
+        quota.save(session_id, {"five_hour": five_hour, "seven_day": seven_day}, now)
     context, cache = _context(given, cache_file), _cache(given, cache_file, path, now)
     wants_day = "today" in options.segments or "burn" in options.segments
     totals = account or (money.transcript_totals(given, path, now) if wants_day else {})
     cold = _cold(given, context, cache, options, faults) if "cold" in options.segments else None
-    clock, label = time.gmtime(now), string(account, "label")
+    label = string(account, "label")
     return {
-        "daemon_down": _daemon_is_down(options),
+        "daemon_down": service.is_down(options),
         "warning": _warning(account, now),
         "five_hour": five_hour,
         "seven_day": seven_day,
@@ -48,7 +47,7 @@ def gather(given: Json, options: Options, now: float, faults: list[str]) -> Json
         "context_tokens": context,
         "context_large": context > options.context_limit,
         # Peak hours only affect quota, so they are not shown for an API key.
-        "peak_hour": bool(five_hour or seven_day) and clock.tm_wday < 5 and clock.tm_hour in PEAK_HOURS,
+        "peak_hour": bool(five_hour or seven_day) and status_files.is_peak_hour(now),
         "account": label if label and label.isprintable() else None,
         "subscriber": bool(five_hour or seven_day) or totals.get("billing") == "subscription",
         "session_usd": money.session_dollars(given, session),
@@ -171,38 +170,3 @@ def _warning(account: Json, now: float) -> Json | None:
         "threshold": _within(MAX_PERCENT / 100, worst, "threshold") or 0,
         "full_at": full_at,
     }
-
-
-def _daemon_is_down(options: Options) -> bool:
-    """False unless the client is routed to the daemon's port. `cachefixctl run` and gateways use others."""
-    address = (
-        os.environ.get("ANTHROPIC_BASE_URL", "").strip().lower().removeprefix("http://").partition("/")[0]
-    )
-    host, _, port = address.rpartition(":")
-    host = host.strip("[]")
-    if host not in (*LOOPBACK, options.bind) or not port.isdecimal() or int(port) != options.port:
-        return False
-    try:
-        import _socket as socket  # the public module takes longer to import than we take to run
-    except ImportError:
-        import socket  # type: ignore[no-redef]
-
-    def answers(family: int, address: str | tuple[bytes, int], question: bytes = b"") -> bool:
-        connection = socket.socket(family)
-        try:
-            connection.settimeout(PROBE_SECONDS)
-            connection.connect(address)
-            return not question or bool(connection.send(question) and connection.recv(1))
-        except OSError:
-            return False
-        finally:
-            connection.close()
-
-    # Without a control socket, another proxy may be serving the port. It has to answer a request, because
-    # systemd accepts connections even for a daemon that is down.
-    question = f"GET /health HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\n\r\n".encode()
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    return not (
-        any(answers(socket.AF_UNIX, path) for path in folders.control_sockets())
-        or answers(family, (host.encode(), int(port)), question)
-    )

@@ -4,11 +4,11 @@ import os
 import sys
 
 from cachefixctl.hooks import fastjson, files, transcript
+from cachefixctl.hooks.budget import quota
 from cachefixctl.hooks.fastjson import Json, dig, number, string
 from cachefixd.base import folders, status_files
 
 MAX_DOLLARS = 1e6
-WEEK = 7 * 86_400
 # How old the transcripts' totals may get while this session is working, and while it is not.
 BUSY_SECONDS, IDLE_SECONDS = 15, 300
 # The client has `rate_limits` only after a reply. Their absence shows billing only this soon after one.
@@ -73,10 +73,10 @@ def plan_file(session_id: str) -> str:
 
 
 def _plan(given: Json, before: str, path: str, now: float) -> str:
-    """Who pays for a session, as far as the client shows it. Subscriptions differ in their weekly reset."""
+    """Who pays for a session, as far as the client shows it."""
     if given.get("rate_limits"):
         reset = int(number(given, "rate_limits", "seven_day", "resets_at"))
-        return f"subscription {reset % WEEK}" if reset or before in ("", BILLED) else before
+        return quota.plan_name(reset) if reset or before in ("", BILLED) else before
     call = None if before == BILLED else transcript.last_call(path)
     return BILLED if call and now - fastjson.epoch(call.timestamp) < JUST_REPLIED_SECONDS else before
 

@@ -30,6 +30,7 @@ def stats(daemon: DaemonView) -> Stats:
         forgone=tracked.forgone,
         by_billing=tracked.by_billing,
         extensions=daemon.engine.registry.report(),
+        budget_refusals=dict(daemon.engine.gate.refused),
     )
 
 

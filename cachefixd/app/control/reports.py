@@ -32,6 +32,7 @@ class Stats(msgspec.Struct, kw_only=True):
     forgone: dict[str, Saving]  # what would have been saved while edits were paused
     extensions: list[ExtensionReport]
     by_billing: EffectsByBilling = {}  # the savings, and the misses, of billed and of subscription calls
+    budget_refusals: dict[str, int] = {}  # requests, by the budget's name; "fault" if none could be kept
 
 
 class Status(Stats, kw_only=True):

@@ -6,7 +6,7 @@ import msgspec
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from cachefixd import __version__
-from cachefixd.app.metrics.recorded import MAX_ACCOUNTS
+from cachefixd.app.metrics.recorded import MAX_ACCOUNT_LABELS
 from cachefixd.app.metrics.state import LiveState
 from cachefixd.budget.limits import BudgetState
 from cachefixd.extension_api.reports import ExtensionReport
@@ -25,7 +25,9 @@ def live_metrics(live: LiveState) -> Iterator[Metric]:
     server = msgspec.structs.asdict(stats.server)
     yield _counters("cachefix_server_events", "What became of requests.", "event", server)
     yield _counters("cachefix_pipeline_events", "What became of prompts.", "event", stats.pipeline.counters)
-    yield _counters("cachefix_budget_refusals", "Requests that a budget refused.", "budget", live.refused)
+    yield _counters(
+        "cachefix_budget_refusals", "Requests that a budget refused.", "budget", stats.budget_refusals
+    )
     yield from _budgets([state for state in live.budgets if state.is_of_account])
     yield from _extensions(stats.extensions)
 
@@ -38,7 +40,7 @@ def _counters(name: str, text: str, label: str, counts: Mapping[str, int]) -> Me
 
 
 def _budgets(states: list[BudgetState]) -> Iterator[Metric]:
-    owners = list(dict.fromkeys(state.owner for state in states))[:MAX_ACCOUNTS]
+    owners = list(dict.fromkeys(state.owner for state in states))[:MAX_ACCOUNT_LABELS]
     for unit, suffix, scale in (("usd", "dollars", 1), ("percent", "ratio", 100)):
         labels = ("budget", "account")
         text = "How much of a budget is used, with calls in flight at their estimates."

@@ -27,8 +27,7 @@ from cachefixd.base.errors import UserError
 from cachefixd.base.lru import LruCache
 
 MAX_MODELS = 32
-MAX_ACCOUNTS = 16
-ACCOUNT_DIGITS = 6  # as many as the commands show
+MAX_ACCOUNT_LABELS = 16
 LATENCY_BUCKETS = (0.25, 0.5, 1, 2, 4, 8, 15, 30, 60, 120, 300)
 
 # A gateway's own name for a model may name a company or a cloud account.
@@ -64,7 +63,7 @@ class RecordedMetrics:
         self._state_dir, self._started = state_dir, time.time()
         self._new_calls, self._new_misses = Tail(state_dir), Tail(state_dir, "misses", history.FIRST_VERSION)
         self._models: set[str] = set()
-        self._quotas = LruCache[str, Quota](MAX_ACCOUNTS)
+        self._quotas = LruCache[str, Quota](MAX_ACCOUNT_LABELS)
         self._savings: EffectsByBilling = {}
         self._saved_before: EffectsByBilling = {}  # earlier in the minute of the start
         with suppress(UserError):  # `update` meets the same fault, and reports it
@@ -117,7 +116,7 @@ class RecordedMetrics:
         return name if name in self._models else "other"
 
     def _note_quota(self, call: CallRecord) -> None:
-        account = call.payer.id[:ACCOUNT_DIGITS]
+        account = call.payer.short_id
         if call.quota and not call.quota.is_older_than(self._quotas.get(account), time.time()):
             self._quotas.put(account, call.quota)
 

@@ -14,4 +14,3 @@ class LiveState(NamedTuple):
     paused: bool
     prices: Prices
     budgets: list[BudgetState]
-    refused: dict[str, int]  # requests, by the name of the budget

@@ -47,7 +47,7 @@ def spending(figures: "AccountFigures", options: Options, now: float) -> Iterato
 
 def runaway(figures: "AccountFigures", session: str | None, options: Options, now: float) -> Iterator[Notice]:
     """Once a day for each session. Calls without a session count as one."""
-    spent = sum(charge.dollars for charge in figures.recent if charge.session_id == session)
+    spent = sum(call.dollars for call in figures.recent if call.session_id == session)
     if 0 < options.runaway_usd <= spent:
         message = (
             f"{_subject(session)} spent {_amount(spent, figures.account)} in {PACE_SECONDS // 60} minutes. "

@@ -105,13 +105,12 @@ class CacheTelemetry(Observer[Options]):
 
 
 def _account(call: Call, quota: Quota, now: float) -> dict[str, Any]:
-    utc = time.gmtime(now)
     return {
         "five_hour": _window(quota.five_hour or Window()),
         "seven_day": _window(quota.seven_day or Window()),
         "status": quota.status,
         "overage_status": quota.overage_status or "unknown",
-        "peak_hour": utc.tm_wday < 5 and 13 <= utc.tm_hour < 19,
+        "peak_hour": status_files.is_peak_hour(now),
         "all_headers": {
             name: value
             for name, value in call.response_headers.items()

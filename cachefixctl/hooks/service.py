@@ -1,0 +1,49 @@
+"""Whether the client that started us is routed to the service, and whether the service answers."""
+
+import os
+
+from cachefixctl.hooks.options import Options
+from cachefixd.base import folders
+
+PROBE_SECONDS = 0.5
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+
+def routed_to(options: Options) -> tuple[str, int] | None:
+    """The client's host and port, if they are the service's. `run` and gateways use others."""
+    address = os.environ.get("ANTHROPIC_BASE_URL", "").strip().lower().removeprefix("http://")
+    host, _, port = address.partition("/")[0].rpartition(":")
+    if host.strip("[]") in (*_LOOPBACK, options.bind) and port.isdecimal() and int(port) == options.port:
+        return host, int(port)
+    return None
+
+
+def is_down(options: Options) -> bool:
+    """False unless the client is routed to it."""
+    if not (route := routed_to(options)):
+        return False
+    host, port = route
+    try:
+        import _socket as socket  # the public module takes longer to import than we take to run
+    except ImportError:
+        import socket  # type: ignore[no-redef]
+
+    def answers(family: int, address: str | tuple[bytes, int], question: bytes = b"") -> bool:
+        connection = socket.socket(family)
+        try:
+            connection.settimeout(PROBE_SECONDS)
+            connection.connect(address)
+            return not question or bool(connection.send(question) and connection.recv(1))
+        except OSError:
+            return False
+        finally:
+            connection.close()
+
+    # Without a control socket, another proxy may be serving the port. It has to answer a request, because
+    # systemd accepts connections even for a daemon that is down.
+    question = f"GET /health HTTP/1.1\r\nHost: {host}:{port}\r\nConnection: close\r\n\r\n".encode()
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    return not (
+        any(answers(socket.AF_UNIX, path) for path in folders.control_sockets())
+        or answers(family, (host.strip("[]").encode(), port), question)
+    )

@@ -112,7 +112,8 @@ def _saved(faults: list[str]) -> Json:
         table = tomllib.loads(files.read(path).decode("utf-8-sig"))
     except (OSError, ValueError) as error:
         faults.append(f"{path} is ignored until it is corrected: {error}")
-        return {}
+        # Few users see that message, and a typing mistake must not lift a budget.
+        return {key: fastjson.string(cached, "values", key) for key in _SETTINGS if key.startswith("budget.")}
     found = {key: fastjson.dig(table, *key.split(".")) for key in _SETTINGS}
     values = {key: _as_text(value) for key, value in found.items() if value is not None}
     files.write_cache("config.json", {"stamp": stamp, "values": values})

@@ -29,7 +29,7 @@ class RunSummary(msgspec.Struct, kw_only=True):
     seconds: float
     billed: Part | None = None  # both are None if the daemon did not answer
     subscription: Part | None = None
-    budget_refusals: dict[str, int] = {}  # as in `Stats`
+    budget_refusals: dict[str, int] = {}  # requests, by the budget's name
     error: str | None = None
 
 

@@ -133,6 +133,14 @@ def test_a_store_that_cannot_be_written_stops_the_session(new_session):
     assert FILE_NAME in step(new_session().add(row()))["stopReason"]
 
 
+def test_a_mistake_in_the_settings_file_leaves_the_last_limits_in_force(new_session):
+    set_budget(daily_usd=PRICE / 2)
+    session = new_session()
+    assert session.prompt().silent
+    paths.config_file().write_text(paths.config_file().read_text() + "broken =")
+    assert session.add(row()).send("PostToolBatch").json["continue"] is False
+
+
 def test_other_hooks_enforce_nothing(new_session):
     set_budget(daily_usd=0)
     assert new_session(hooks=NAMES).add(row()).prompt().silent

@@ -123,6 +123,7 @@ def stored_files() -> str:
         ),
         ("hooks/sessions/ID.json", state.VERSION, code(*state._BLANK)),
         ("hooks/sessions/ID.budget", 1, "How far the budget hook has read a session's transcripts"),
+        ("hooks/sessions/ID.quota", 1, "The status line's last quota reading, while a quota limit is set"),
         ("hooks/today-v1/", 1, "The status line's count of today's dollars"),
         ("hooks/config.json", options.CACHE_VERSION, "A cache of the settings that hooks read"),
         (f"hooks/{costs.CACHE_NAME}", costs.CACHE_VERSION, "A cache of the prices that hooks need"),

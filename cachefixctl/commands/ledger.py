@@ -87,14 +87,12 @@ def command(as_json: bool, as_csv: bool, html: IO[bytes] | None, **options: Any)
 
     options["replay"] |= bool(html)
     ledger = Ledger(Query(**options))
-    notes = ledger.notes()
     has_receipt = not (options["view"] or as_csv) and receipt_file().exists()
     receipts, receipt_lines = _receipts(ledger.selection) if has_receipt else ([], [])
     if html:
         from cachefixctl.ledger.page import render
 
         html.write(render(ledger, click.unstyle("\n".join(receipt_lines)).strip()).encode())
-        notes.append(f"Wrote {printable(html.name)}.")
     elif as_json:
         print_json(ledger.data() | ({"receipts": receipts} if receipts else {}))
     elif as_csv:
@@ -102,8 +100,10 @@ def command(as_json: bool, as_csv: bool, html: IO[bytes] | None, **options: Any)
     else:
         print_lines([*ledger.lines(), *receipt_lines])
         return
-    for note in notes:
+    for note in ledger.notes():
         click.echo(note, err=True)
+    if html:
+        click.echo(f"Wrote {printable(html.name)}.", err=True)
 
 
 def _receipts(selection: "Selection") -> tuple[list[Any], list[str]]:

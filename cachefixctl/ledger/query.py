@@ -6,18 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from cachefixctl.ledger import levers
-from cachefixctl.ledger.views import (
-    before_after,
-    blocks,
-    first_call,
-    misses,
-    overview,
-    periods,
-    sessions,
-    shares,
-    spending,
-)
+from cachefixctl.ledger.views import periods, shares, spending
 from cachefixctl.term.fitting import fitted_lines
 from cachefixctl.term.layout import styled
 from cachefixctl.term.prose import paragraph
@@ -28,6 +17,7 @@ from cachefixctl.transcripts.threads import BILLED, SUBSCRIPTION, UNKNOWN
 
 if TYPE_CHECKING:
     from cachefixctl.context.history import ContextHistory
+    from cachefixctl.ledger.levers import Lever
 
 JSON_FORMAT = 1
 LIST_PRICES = "Dollars are API list prices. On a subscription they stand for quota."
@@ -42,12 +32,6 @@ HEADINGS = {
     UNKNOWN: "Not known to be either",
 }
 
-_REPORTS: dict[str, Callable[[Selection], Report]] = {
-    "breaks": misses.by_cause,
-    "gaps": misses.gaps,
-    "rewrites": misses.full_misses,
-    "first-call": first_call.first_call,
-}
 _GROUPINGS: dict[str, Callable[[Selection], spending.Grouping]] = {
     "daily": periods.daily,
     "weekly": periods.weekly,
@@ -73,7 +57,9 @@ class Query(Filters, kw_only=True):
 class Ledger:
     def __init__(self, query: Query) -> None:
         if query.split:
-            since, until = before_after.window(query.split, query)
+            from cachefixctl.ledger.views.before_after import window
+
+            since, until = window(query.split, query)
             query = replace(query, since=since, until=until)
         if query.view == "session" and not query.session:
             query = replace(query, last=1)
@@ -97,8 +83,10 @@ class Ledger:
             self._contexts[selection] = of_selection(selection, self.history, keep=self.query.use_index)
         return self._contexts[selection]
 
-    def ranking(self, selection: Selection) -> list[levers.Lever]:
-        quick = levers.rank(selection, self.query.cap)
+    def ranking(self, selection: Selection) -> list["Lever"]:
+        from cachefixctl.ledger.levers import rank
+
+        quick = rank(selection, self.query.cap)
         if not self.query.replay:
             return quick
         from cachefixctl.ledger.replayed import refined
@@ -106,15 +94,14 @@ class Ledger:
         return refined(quick, self.contexts(selection))
 
     def lines(self) -> list[str]:
-        notes = [line for note in self.notes() for line in paragraph(note)]
         if not self.selection.threads:
-            return notes
+            return self._note_lines()
         lines = []
         for billing, part in self.parts().items():
             if billing:
                 lines += [styled(f"── {HEADINGS[billing]} ──", "cyan"), ""]
             lines += fitted_lines(self._report(part, on_screen=True), self.query.everything)
-        return [*lines, *notes, styled(self.price_note(), "dim")]
+        return [*lines, *self._note_lines(), styled(self.price_note(), "dim")]
 
     def csv(self) -> str:
         """A mixed selection has separate rows for each kind of billing, named in a last column."""
@@ -146,10 +133,24 @@ class Ledger:
     def price_note(self) -> str:
         return PAID_BY.get(tuple(self.selection.billings), LIST_PRICES)
 
+    def _note_lines(self) -> list[str]:
+        return [line for note in self.notes() for line in paragraph(note)]
+
     def _data(self, selection: Selection) -> dict[str, Any]:
-        return {**_totals(selection), **self._report(selection).data()}
+        report = self._report(selection)  # first, so that the totals can be added up from it
+        return {**_totals(selection), **report.data()}
 
     def _report(self, selection: Selection, on_screen: bool = False) -> Report:
+        query, view = self.query, self.query.view
+        if view not in _GROUPINGS:
+            return self._special_report(selection, on_screen)
+        sort = query.sort or ("cost" if view in ("projects", "models") else "time")
+        return spending.report(selection, _GROUPINGS[view](selection), sort, query.breakdown)
+
+    def _special_report(self, selection: Selection, on_screen: bool) -> Report:
+        # Importing these takes a tenth of the time of a repeated `ledger daily`, which needs none of them.
+        from cachefixctl.ledger.views import before_after, blocks, first_call, misses, overview, sessions
+
         query, view = self.query, self.query.view
         if not view:
             return overview.overview(selection, self.ranking(selection), query.everything)
@@ -157,18 +158,22 @@ class Ledger:
             return before_after.before_after(selection, query.split, query, query.cap, query.daily)
         if view == "session":
             return sessions.detail(selection, self.ranking(selection), query.everything)
-        if view in _REPORTS:
-            return _REPORTS[view](selection)
-        if view == "sessions":
-            grouping = sessions.sessions(selection, query.prompts)
-        elif view == "blocks":
+        if view == "blocks":
             grouping = blocks.blocks(selection, self.history.resets)
-        else:
-            grouping = _GROUPINGS[view](selection)
-        # Scripts rely on the JSON and CSV of `sessions` being in order of time.
-        costliest_first = view in ("projects", "models") or (view == "sessions" and on_screen)
-        sort = query.sort or ("cost" if costliest_first else "time")
-        return spending.report(selection, grouping, sort, query.breakdown)
+            return spending.report(selection, grouping, query.sort or "time", query.breakdown)
+        if view == "sessions":
+            # Scripts rely on the JSON and CSV being in order of time.
+            sort = query.sort or ("cost" if on_screen else "time")
+            return spending.report(
+                selection, sessions.sessions(selection, query.prompts), sort, query.breakdown
+            )
+        reports = {
+            "breaks": misses.by_cause,
+            "gaps": misses.gaps,
+            "rewrites": misses.full_misses,
+            "first-call": first_call.first_call,
+        }
+        return reports[view](selection)
 
 
 def _totals(selection: Selection) -> dict[str, Any]:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+from msgspec.structs import astuple
+
 from cachefixctl.transcripts.calls import Tokens, TranscriptCall
 from cachefixctl.transcripts.threads import Transition
 from cachefixd.api.money import Spend
@@ -36,6 +38,13 @@ class Bill(Spend, gc=False):
     misses: int = 0
     missed_tokens: int = 0
     missed_dollars: float = 0
+
+    @classmethod
+    def added(cls, bills: Iterable["Bill"]) -> "Bill":
+        sums: list[Any] = [sum(field) for field in zip(*map(astuple, bills), strict=True)]
+        total = cls(*sums)
+        total.priced = bool(total.priced)
+        return total
 
     def add_miss(self, transition: Transition, rates: Rates | None) -> None:
         """Count as a miss some of the tokens that `charge` has already counted."""

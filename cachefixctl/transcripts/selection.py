@@ -51,6 +51,7 @@ class Selection:
                 members.sort(key=lambda thread: (bool(thread.agent), thread.buckets[0].at))
         self.threads = [thread for members in self.sessions.values() for thread in members]
         self.main = [thread for thread in self.threads if not thread.agent]
+        self._latest_bills: list[Bill] = []
 
     def narrowed(
         self, since: float | None = None, until: float | None = None, billing: str | None = None
@@ -86,11 +87,13 @@ class Selection:
             for transition in thread.transitions:
                 if transition.cause:
                     bills[key(thread, transition)].add_miss(transition, rates_of(prices, transition))
+        self._latest_bills = list(bills.values())
         return dict(bills)
 
     @cached_property
     def total(self) -> Bill:
-        return self.bills(lambda thread, item: None).get(None, Bill())
+        """Any division of the bill adds up to it, so one that a view has made saves a pass over the calls."""
+        return Bill.added(self._latest_bills or self.bills(lambda thread, item: None).values())
 
     def unpriced_models(self) -> list[str]:
         if not self.total.unpriced_tokens:

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -20,6 +21,8 @@ MAX_WORKERS = 8
 FORKS = sys.platform == "linux"
 # A batch takes under 10 ms. Starting the workers takes about 20 ms by forking, and far longer without.
 BATCHES_PER_WORKER = 5 if FORKS else 12
+# For each child: enough that it does not run out while the parent is busy with a batch of its own.
+QUEUED_BATCHES = 3
 
 
 class Workers:
@@ -27,6 +30,7 @@ class Workers:
 
     def __init__(self) -> None:
         self._pool: Executor | None = None
+        self._children = 0
 
     def __enter__(self) -> "Workers":
         return self
@@ -56,14 +60,30 @@ class Workers:
             batches[-1].append(job)
             filled += size
         count = min(_cores(), MAX_WORKERS, len(batches) // BATCHES_PER_WORKER)
-        arguments = ([function] * len(batches), batches)
-        if count > 1 or (self._pool and len(batches) > 1):
-            self._pool = self._pool or _start(count)
-            done = self._pool.map(_run_batch, *arguments)
+        if count > 1 and not self._pool:
+            self._pool, self._children = _start(count - 1), count - 1
+        if self._pool and len(batches) > 1:
+            yield from self._share(self._pool, function, batches)
         else:
-            done = map(_run_batch, *arguments)
-        for results in done:
-            yield from results
+            yield from (function(job) for batch in batches for job in batch)
+
+    def _share(
+        self, pool: "Executor", function: Callable[[Job], Result], batches: list[list[Job]]
+    ) -> Iterator[Result]:
+        """This process takes a batch whenever the children have enough, which saves starting one more."""
+        from concurrent.futures import Future
+
+        waiting: deque[Future[list[Result]]] = deque()
+        for batch in batches:
+            if sum(not each.done() for each in waiting) < QUEUED_BATCHES * self._children:
+                waiting.append(pool.submit(_run_batch, function, batch))
+            else:
+                waiting.append(Future())
+                waiting[-1].set_result(_run_batch(function, batch))
+            while waiting and waiting[0].done():
+                yield from waiting.popleft().result()
+        for each in waiting:
+            yield from each.result()
 
 
 def _cores() -> int:

@@ -225,10 +225,21 @@ def test_an_interrupted_run_is_carried_on(ledger, folder, send, number):
     assert ledger.totals() == truth.totals
 
 
+def die_if_child_of(parent):
+    if os.getpid() != parent:
+        os._exit(1)
+
+
+def test_workers_keep_the_order_of_the_jobs(monkeypatch):
+    monkeypatch.setattr(workers, "_cores", lambda: 3)
+    with workers.Workers() as pool:
+        assert list(pool.map(str, [(n, 1) for n in range(500)], batch_size=3)) == [*map(str, range(500))]
+
+
 def test_a_killed_worker_is_reported_plainly(monkeypatch):
     monkeypatch.setattr(workers, "_cores", lambda: 2)
     with pytest.raises(UserError, match="was killed"), workers.Workers() as pool:
-        list(pool.map(os._exit, [(1, 1)] * 2 * workers.BATCHES_PER_WORKER, batch_size=1))
+        list(pool.map(die_if_child_of, [(os.getpid(), 1)] * 2 * workers.BATCHES_PER_WORKER, batch_size=1))
 
 
 def test_a_terminal_gets_a_progress_bar_and_a_pipe_does_not(folder):

@@ -19,6 +19,7 @@ BAR_WIDTH = 24
 
 
 def overview(selection: Selection, ranking: list[levers.Lever], everything: bool = False) -> Report:
+    by_model = selection.bills(lambda thread, item: (item.model, "subagent" if thread.agent else "main"))
     total = selection.total
     split = [
         {"kind": kind, "tokens": tokens, "usd": total.if_priced(usd), "share": ratio(usd, total.dollars)}
@@ -28,7 +29,6 @@ def overview(selection: Selection, ranking: list[levers.Lever], everything: bool
         {**lever._asdict(), "usd": rounded(lever.usd), "share": ratio(lever.usd, total.dollars)}
         for lever in ranking
     ]
-    by_model = selection.bills(lambda thread, item: (item.model, "subagent" if thread.agent else "main"))
     models = [
         {"model": model, "thread": side, **bill.figures()}
         for (model, side), bill in sorted(by_model.items(), key=lambda pair: -(pair[1].dollars or 0))

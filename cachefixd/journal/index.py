@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from cachefixd.journal import matching
 from cachefixd.journal.cache import StateCache
 from cachefixd.journal.database import Journal, JournalFault
-from cachefixd.journal.matching import Candidate, Match, Sender
+from cachefixd.journal.matching import Candidate, Match, Requester
 from cachefixd.journal.records import RequestRecord, RequestState, ending_of
 from cachefixd.prompt.rawjson import Json
 from cachefixd.prompt.request import Prompt
@@ -45,7 +45,7 @@ class RequestIndex:
             self._newest = now if now > self._newest else self._newest + 1 + secrets.randbelow(ID_STEP)
             return self._newest
 
-    def recall(self, prompt: Prompt, sender: Sender) -> Match | None:
+    def recall(self, prompt: Prompt, requester: Requester) -> Match | None:
         """The match, if memory alone leaves no doubt about it. It is quick enough for the event loop."""
         at_hand: dict[int, RequestState] = {}
 
@@ -54,20 +54,20 @@ class RequestIndex:
                 each for each in self.states.with_key(prompt.chain[depth].key) if each.request.depth == depth
             ]
             at_hand.update((each.request.id, each) for each in states)
-            return matching.best((each.request for each in states), prompt, sender)
+            return matching.best((each.request for each in states), prompt, requester)
 
         found = matching.prefer(best(prompt.depth), best(prompt.depth - 1) if prompt.depth else None)
         if found is None:
             return None
         request, evidence = found
-        if not (evidence.identical and request.caller == sender.caller and request.model == prompt.model):
+        if not (evidence.identical and request.caller == requester.caller and request.model == prompt.model):
             return None
         return Match(at_hand[request.id], at_hand[request.id], found.proven)
 
-    def search(self, prompt: Prompt, sender: Sender, *, retries: bool = True) -> Match | None:
+    def search(self, prompt: Prompt, requester: Requester, *, retries: bool = True) -> Match | None:
         """`retries` lets an earlier try of the same turn match. It reads the journal."""
         depths = self._known_depths(prompt, prompt.depth if retries else prompt.depth - 1)
-        found = (self._candidates(prompt, sender, depth) for depth in depths)
+        found = (self._candidates(prompt, requester, depth) for depth in depths)
         latest: Candidate | None = None
         own: Candidate | None = None
         for any_model, same_model in found:
@@ -88,13 +88,14 @@ class RequestIndex:
             return not (self.states.has_opening(openings) or self.journal.may_have_opening(openings))
         return False
 
-    def rules_before_trimming(self, prompt: Prompt, sender: Sender) -> dict[str, Json]:
+    def rules_before_trimming(self, prompt: Prompt, requester: Requester) -> dict[str, Json]:
         """The head rewrites of the request before this one, for a program that drops its oldest turns."""
         reply = prompt.turns[-1].proofs
         with suppress(JournalFault):
             for request in self.journal.with_ending(ending_of(prompt.head, prompt.turns[-2].cores)):
                 answered = not request.answers or any(answer in reply for answer in request.answers)
-                if answered and request.caller == sender.caller and request.account in (sender.account, ""):
+                own = request.caller == requester.caller and request.account in (requester.account, "")
+                if answered and own:
                     return request.rules
         return {}
 
@@ -141,18 +142,18 @@ class RequestIndex:
         _log.warning("[journal] %s", self.loss)
 
     def _candidates(
-        self, prompt: Prompt, sender: Sender, depth: int
+        self, prompt: Prompt, requester: Requester, depth: int
     ) -> tuple[Candidate | None, Candidate | None]:
         """The best at one depth: of all models, and of the request's own."""
         key = prompt.chain[depth].key
         requests: dict[int, RequestRecord] = {}
         with suppress(JournalFault):
-            requests = {request.id: request for request in self.journal.requests(key, sender.caller)}
+            requests = {request.id: request for request in self.journal.requests(key, requester.caller)}
         requests |= {each.request.id: each.request for each in self.states.with_key(key)}
         here = [request for request in requests.values() if request.depth == depth]
         same_model = [request for request in here if request.model == prompt.model]
-        own = matching.best(same_model, prompt, sender)
-        return own or matching.best(here, prompt, sender), own
+        own = matching.best(same_model, prompt, requester)
+        return own or matching.best(here, prompt, requester), own
 
     def _load(self, candidate: Candidate) -> RequestState | None:
         for state in self.states.with_key(candidate.request.key):

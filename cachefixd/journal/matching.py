@@ -27,7 +27,7 @@ from cachefixd.journal.records import RequestRecord, RequestState
 from cachefixd.prompt.request import Prompt
 
 
-class Sender(NamedTuple):
+class Requester(NamedTuple):
     caller: str  # the session and agent; empty if the client names none
     account: str
 
@@ -84,7 +84,7 @@ class Candidate(NamedTuple):
         return self.evidence.verdict is Verdict.PROVEN
 
 
-def best(requests: Iterable[RequestRecord], prompt: Prompt, sender: Sender) -> Candidate | None:
+def best(requests: Iterable[RequestRecord], prompt: Prompt, requester: Requester) -> Candidate | None:
     """`requests` are all of one depth, and have the key that `prompt` has there."""
 
     def rank(candidate: Candidate) -> tuple[int, ...]:
@@ -103,7 +103,7 @@ def best(requests: Iterable[RequestRecord], prompt: Prompt, sender: Sender) -> C
             request.id,
         )
 
-    candidates = (Candidate(request, compare(request, prompt, sender)) for request in requests)
+    candidates = (Candidate(request, compare(request, prompt, requester)) for request in requests)
     return max((each for each in candidates if each.evidence.verdict), key=rank, default=None)
 
 
@@ -122,7 +122,7 @@ def prefer(same_turn: Candidate | None, earlier: Candidate | None) -> Candidate 
     return earlier if abandoned or elsewhere or outdated or before.verdict > try_.verdict else same_turn
 
 
-def compare(request: RequestRecord, prompt: Prompt, sender: Sender) -> Evidence:
+def compare(request: RequestRecord, prompt: Prompt, requester: Requester) -> Evidence:
     depth, chain, turns = request.depth, prompt.chain, prompt.turns
     same_depth, cores = depth == prompt.depth, tuple(turns[depth].cores)
     same_past = request.authored == (chain[depth - 1].authored if depth else b"")
@@ -137,9 +137,9 @@ def compare(request: RequestRecord, prompt: Prompt, sender: Sender) -> Evidence:
     return Evidence(
         same_depth=same_depth,
         first=depth == 0,
-        same_account=request.account in (sender.account, ""),
-        same_session=bool(sender.caller) and request.caller == sender.caller,
-        no_sessions=not sender.caller and not request.caller,
+        same_account=request.account in (requester.account, ""),
+        same_session=bool(requester.caller) and request.caller == requester.caller,
+        no_sessions=not requester.caller and not request.caller,
         answered=answered,
         witnessed=request.witnessed is not None
         and request.witnessed[1] in turns[request.witnessed[0]].proofs,

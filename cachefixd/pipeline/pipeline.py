@@ -24,7 +24,7 @@ from cachefixd.journal.accounts import Accounts
 from cachefixd.journal.cache import PromptCache
 from cachefixd.journal.database import Journal, JournalFault
 from cachefixd.journal.index import RequestIndex
-from cachefixd.journal.matching import Match, Sender
+from cachefixd.journal.matching import Match, Requester
 from cachefixd.journal.records import RequestRecord
 from cachefixd.pipeline import planner
 from cachefixd.pipeline.expectations import Expectations
@@ -213,11 +213,11 @@ class Pipeline:
         self, incoming: Incoming, active: ActiveExtensions, *, retries: bool = True
     ) -> Plan | None:
         """Without `retries`, earlier tries of the same turn are ignored."""
-        prompt, sender = incoming.prompt, _sender(incoming)
-        recalled = self.index.recall(prompt, sender) if retries else None
+        prompt, requester = incoming.prompt, _requester(incoming)
+        recalled = self.index.recall(prompt, requester) if retries else None
 
         def decide() -> Plan:
-            match = recalled or self.index.search(prompt, sender, retries=retries)
+            match = recalled or self.index.search(prompt, requester, retries=retries)
             if match is None:
                 return self._begin(incoming, active)
             earlier = self._rendered.get(match.latest.request.conversation) or {}
@@ -229,7 +229,7 @@ class Pipeline:
     def _begin(self, incoming: Incoming, active: ActiveExtensions) -> Plan:
         """Beyond a conversation's first turn, it reads the journal."""
         prompt = incoming.prompt
-        rules = self.index.rules_before_trimming(prompt, _sender(incoming)) if prompt.depth else None
+        rules = self.index.rules_before_trimming(prompt, _requester(incoming)) if prompt.depth else None
         return planner.begin(incoming, rules, active, self.index.next_id())
 
     async def _guarded(self, decide: Callable[[], Plan | None], *, inline: bool) -> Plan | None:
@@ -258,8 +258,8 @@ class Pipeline:
             self._rendered.put(conversation, sent.rendered, edited + RENDERED_TURN_BYTES * len(sent.rendered))
 
 
-def _sender(incoming: Incoming) -> Sender:
-    return Sender(incoming.caller.identity, incoming.account)
+def _requester(incoming: Incoming) -> Requester:
+    return Requester(incoming.caller.identity, incoming.account)
 
 
 def _report_of(request: RequestRecord) -> ConversationReport:

@@ -16,7 +16,7 @@ def edited(client, server, api):
         client.env["ANTHROPIC_BASE_URL"] = daemon.url
         client.run("Look around", [client.read("a.py")])
         client.write("new.py", "x = 1\n")
-        client.resume("Look again", [client.read("b.py")], "--append-system-prompt", "Be brief.")
+        client.resume("Look again", [client.read("b.py")])
         client.resume("And again", [client.read("c.py")], "--disallowedTools", "Write")
         assert daemon.json("stats")["pipeline"]["counters"]["edited"]
     assert not api.rejections

@@ -180,6 +180,6 @@ def test_a_bad_tasks_file_is_refused_with_the_cause(lab, content, said):
 
 
 def test_the_manuals_example_is_valid(lab):
-    manual = (Path(__file__).parents[2] / "docs" / "experiments.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "spending-less.md").read_text()
     lab.file.write_text(re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1])
-    assert "6 runs" in lab.ab("--dry-run").stdout
+    assert "4 runs" in lab.ab("--dry-run").stdout

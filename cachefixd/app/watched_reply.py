@@ -1,5 +1,6 @@
 """Reading a reply's usage while it is relayed to the client."""
 
+import re
 from collections.abc import AsyncGenerator, Callable
 from dataclasses import replace
 
@@ -10,7 +11,8 @@ from cachefixd.extension_api.exchange import Exchange
 from cachefixd.pipeline.delivery import Delivery
 from cachefixd.proxy.messages import header
 
-_LAST_EVENT = b'"message_stop"'
+# The name alone would not do: it may be a piece of the reply's text. There, these quotes would be escaped.
+_LAST_EVENT = re.compile(rb'data: ?\{"type": ?"message_stop"')
 _LAST_EVENT_REACH = 64  # the API pads an event with a few spaces
 
 
@@ -39,15 +41,12 @@ class WatchedReply:
         awaited = int(length) if length.isdecimal() else -1
         async for chunk in self._exchange.response.body:
             awaited -= len(chunk)
-            if awaited == 0 or (_LAST_EVENT in chunk[-_LAST_EVENT_REACH:] and chunk.endswith(b"\n\n")):
-                await self._await_plan()
-                self.feed(chunk)
-                self.finish()
+            if awaited == 0 or (_LAST_EVENT.search(chunk[-_LAST_EVENT_REACH:]) and chunk.endswith(b"\n\n")):
+                await self.finish(chunk)
             yield chunk
             if self._exchange.await_plan:
                 await self._await_plan()
-        await self._await_plan()
-        self.finish()
+        await self.finish()
         if plan := self._exchange.standing:
             await self._delivery.wait_until_stored(plan)
 
@@ -59,10 +58,12 @@ class WatchedReply:
             self._delivery.began(plan)
         self._tap.feed(chunk)
 
-    def finish(self) -> None:
+    async def finish(self, last_chunk: bytes = b"") -> None:
+        """It cannot be cancelled."""
         if self._read:
             return
-        self.feed(b"")
+        await self._await_plan()
+        self.feed(last_chunk)
         self._read = self._tap.finish()
         if plan := self._exchange.standing:
             self._delivery.replied(plan, self._read)

@@ -54,7 +54,10 @@ class Delivery:
         if not counting and await self._pipeline.may_send_early(request, caller, started):
             late = LatePlan(partial(self._late_plan, request, caller, started))
             async with beside(late.run):
-                await deliver(None, late)
+                try:
+                    await deliver(None, late)
+                finally:
+                    await late.result()  # even without an answer, for the client's retry must find it
         else:
             await deliver(await self._first_plan(request, caller, started, counting), None)
 

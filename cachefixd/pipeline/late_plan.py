@@ -11,7 +11,10 @@ HEAD_START_SECONDS = 0.02
 
 
 class LatePlan:
-    """`run` makes it while the reply is awaited."""
+    """`run` makes it while the reply is awaited.
+
+    Neither that nor the wait for it can be cancelled: the request has gone, and so must be accounted for.
+    """
 
     def __init__(self, make: Callable[[], Awaitable[Plan | None]]) -> None:
         self._make = make
@@ -23,12 +26,16 @@ class LatePlan:
         return self._made.is_set()
 
     async def run(self) -> None:
-        with trio.move_on_after(HEAD_START_SECONDS):
-            await self._wanted.wait()
-        self._plan = await self._make()
-        self._made.set()
+        with trio.CancelScope(shield=True):
+            with trio.move_on_after(HEAD_START_SECONDS):
+                await self._wanted.wait()
+            try:
+                self._plan = await self._make()
+            finally:
+                self._made.set()
 
     async def result(self) -> Plan | None:
         self._wanted.set()
-        await self._made.wait()
+        with trio.CancelScope(shield=True):
+            await self._made.wait()
         return self._plan

@@ -1,7 +1,9 @@
 """Finding a Claude Code session's transcripts and its process, and taking the thinking out of them."""
 
 import json
+import os
 import re
+from codecs import BOM_UTF8
 from contextlib import suppress
 from pathlib import Path
 
@@ -39,7 +41,9 @@ def find(name: str) -> str:
 def transcripts(session: str) -> list[Path]:
     """The session's own transcript, then those of its subagents, which can be resumed too."""
     own = _projects().glob(f"*/{session}.jsonl")
-    return [*sorted(own), *sorted(_projects().glob(f"*/{session}/subagents/**/*.jsonl"))]
+    found = [*sorted(own), *sorted(_projects().glob(f"*/{session}/subagents/**/*.jsonl"))]
+    # People link a moved project's folder to its old one, which gives each file two names.
+    return list({os.path.realpath(path): path for path in found}.values())
 
 
 def running_process(session: str) -> int | None:
@@ -82,7 +86,8 @@ def without_thinking(transcript: bytes) -> tuple[bytes, int]:
                     removed += len(blocks) - len(kept)
                     row["message"]["content"] = kept
                     text = json.dumps(row, ensure_ascii=False, separators=(",", ":"))
-                    lines[index] = text.encode(errors="backslashreplace") + b"\r" * line.endswith(b"\r")
+                    start, end = BOM_UTF8 * line.startswith(BOM_UTF8), b"\r" * line.endswith(b"\r")
+                    lines[index] = start + text.encode(errors="backslashreplace") + end
     return b"\n".join(lines), removed
 
 

@@ -41,22 +41,32 @@ def strip_thinking(session: str, *, dry_run: bool) -> list[Stripped]:
     """Remove the thinking from a session's transcripts, after copying each one that changes."""
     if pid := sessions.running_process(session):
         raise UserError(f"Session {session} is open in Claude Code (process {pid}). Quit it, and try again.")
-    done = []
+    found, changes = [], []
     for path in sessions.transcripts(session):
         old = contents(path) or b""
         new, count = sessions.without_thinking(old)
-        if not count:
-            continue
-        backup = _unused_backup(path)
-        if not dry_run:
-            change, times = FileChange(path, old, new), path.stat()
+        if count:
+            backup = FileChange(_unused_backup(path), None, old)
+            changes.append((backup, FileChange(path, old, new)))
+            found.append(Stripped(str(path), count, str(backup.path)))
+    if not dry_run:
+        for change in itertools.chain(*changes):
             change.check()
-            FileChange(backup, None, old).apply()
-            change.apply()
-            # `claude --continue` picks the session whose file is the newest.
-            os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
-        done.append(Stripped(str(path), count, str(backup)))
-    return done
+        for backup, change in changes:
+            _apply(backup, change)
+    return found
+
+
+def _apply(backup: FileChange, change: FileChange) -> None:
+    times = change.path.stat()
+    backup.apply()
+    try:
+        change.apply()
+    except UserError:
+        backup.path.unlink()  # the transcript is untouched, and the disk may be full
+        raise
+    # `claude --continue` picks the session whose file is the newest.
+    os.utime(change.path, ns=(times.st_atime_ns, times.st_mtime_ns))
 
 
 def _unused_backup(path: Path) -> Path:

@@ -1,3 +1,5 @@
+import codecs
+import errno
 import json
 import os
 import time
@@ -67,3 +69,37 @@ def test_a_running_session_is_refused_but_a_reused_process_id_is_not(transcript)
 def test_a_name_must_pick_one_session(transcript, name, cause):
     transcript.with_name("abcdef.jsonl").touch()
     assert cause in ctl("leave", name, status=1)
+
+
+def test_a_byte_order_mark_and_the_line_ending_stay(transcript):
+    transcript.write_bytes(codecs.BOM_UTF8 + line(reply(THINKING)).replace(b"\n", b"\r\n"))
+    ctl("leave", SESSION)
+    assert transcript.read_bytes().startswith(codecs.BOM_UTF8)
+    assert transcript.read_bytes().endswith(b"}\r\n")
+    assert json.loads(transcript.read_bytes()) == reply()
+
+
+def test_one_read_only_transcript_leaves_all_of_them_alone(home, transcript):
+    agent = write_settings(line(reply(THINKING)), transcript.with_suffix("") / "subagents/agent-1.jsonl")
+    agent.chmod(0o400)
+    before = files_under(home)
+    assert "read-only" in ctl("leave", SESSION, status=1)
+    assert files_under(home) == before
+
+
+def test_a_disk_with_room_for_the_backup_alone_is_left_as_it_was(home, transcript, monkeypatch):
+    def replace(source, target, replace=os.replace):
+        if target.endswith(".jsonl"):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        replace(source, target)
+
+    before = files_under(home)
+    monkeypatch.setattr(os, "replace", replace)
+    assert "No space left" in ctl("leave", SESSION, status=1)
+    assert files_under(home) == before
+
+
+def test_a_transcript_that_a_link_also_leads_to_counts_once(transcript):
+    transcript.parent.with_name("-moved").symlink_to(transcript.parent)
+    assert "Would remove 2 thinking blocks" in ctl("leave", SESSION, "--dry-run")
+    assert "Removed 2 thinking blocks" in ctl("leave", SESSION)

@@ -6,6 +6,7 @@ Nothing starts it at login or after a crash.
 import os
 import subprocess
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -46,8 +47,8 @@ class Detached(Runner):
                 return process
         return None
 
-    def start(self) -> None:
-        """Like `cachefixd` itself, it gets this shell's variables."""
+    def start(self, environ: Mapping[str, str] = os.environ) -> None:
+        """Like `cachefixd` itself, it gets this shell's variables by default."""
         if _is_running():
             return
         try:
@@ -56,7 +57,7 @@ class Detached(Runner):
                 logged_before = log.tell()
                 daemon = subprocess.Popen(
                     daemon_command(),
-                    env={**os.environ, "CLAUDE_CONFIG_DIR": str(service_folder())},
+                    env={**environ, "CLAUDE_CONFIG_DIR": str(service_folder())},
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
@@ -87,6 +88,18 @@ class Detached(Runner):
         _refuse_new_upstream()
         self.stop()
         self.start()
+
+    def writes_elsewhere(self) -> bool:
+        """Whether it writes its files into another Claude Code folder than the one that owns it."""
+        process = self.process()
+        return process is not None and process.environ().get("CLAUDE_CONFIG_DIR") != str(service_folder())
+
+    def hand_over(self) -> None:
+        """Restart it for the folder that owns it now. Its other variables stay."""
+        if process := self.process():
+            environ = process.environ()
+            self.stop()
+            self.start(environ)
 
     def log_command(self, lines: int, follow: bool) -> list[str]:
         if not log_file().exists():

@@ -45,9 +45,8 @@ def set_up(choices: Choices, *, yes: bool, dry_run: bool) -> None:
     preview = _edited(choices, plan)
     if not dry_run:
         preview.change().check()
-        if plan:
-            deploy.check_ready(plan, manager)
     if plan:
+        deploy.check_ready(plan, manager)
         if not is_routed(before):
             say(TUNE_FIRST)
         _describe(plan)

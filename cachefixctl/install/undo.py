@@ -38,6 +38,8 @@ def undo(*, yes: bool, dry_run: bool) -> None:
         if not others:
             diffs += [FileChange.of(path, None).diff() for path in manager.files()]
             diffs.append(config.revert(dry_run=True))
+            if Detached().process():
+                diffs.append("Would stop cachefixd.")
         show_diffs(diffs)
         return
     for preview in previews:
@@ -49,6 +51,9 @@ def undo(*, yes: bool, dry_run: bool) -> None:
     if others:
         if manager.installed():
             deploy.hand_over(manager, Path(others[0]).parent)
+        elif Detached().writes_elsewhere():
+            service.announce_wait()
+            Detached().hand_over()
         say(f"cachefixd stays, because {', '.join(others)} still uses it.")
     elif _remove_daemon(manager) or restored:
         say(f"Your settings in {paths.config_file().parent} and the records in {paths.state_dir()} are kept.")

@@ -41,6 +41,7 @@ def test_the_advice_leads_to_a_working_set_up_and_back(gateway, url):
     assert "service start" in ctl("doctor", status=1)
     ctl("service", "start")
     assert fetch(f"{url}/v1/models") == {"path": "/v1/models"}
+    assert "Would stop cachefixd" in ctl("setup", "--undo", "--dry-run")
     assert "Stopped cachefixd" in ctl("setup", "--undo")
     assert service.status() is None
 
@@ -59,3 +60,23 @@ def test_a_daemon_started_by_hand_can_be_stopped_but_keeps_its_upstream(gateway)
         assert running.process.poll() is None
         ctl("service", "stop")
         assert running.process.poll() == 0
+
+
+@pytest.mark.parametrize("options", [[], ["--no-service"]])
+def test_a_dry_run_stops_where_the_real_one_would(options):
+    assert ctl("setup", "--dry-run", *options, status=1) == ctl("setup", "--yes", *options, status=1)
+
+
+def test_undoing_the_folder_that_owns_the_daemon_hands_it_to_the_next(home, gateway, url):
+    os.environ["ONLY_IN_THE_FIRST_SHELL"] = "1"
+    for folder in ("first", "second"):
+        os.environ["CLAUDE_CONFIG_DIR"] = str(home / folder)
+        ctl("service", "start")
+        ctl("setup", "--yes", "--no-service")
+    del os.environ["ONLY_IN_THE_FIRST_SHELL"]
+    os.environ["CLAUDE_CONFIG_DIR"] = str(home / "first")
+    ctl("setup", "--undo", "--yes")
+    variables = Detached().process().environ()
+    assert variables["CLAUDE_CONFIG_DIR"] == str(home / "second")
+    assert "ONLY_IN_THE_FIRST_SHELL" in variables
+    assert fetch(f"{url}/v1/models") == {"path": "/v1/models"}

@@ -25,12 +25,13 @@ def route():
     return plan
 
 
-def test_dry_run_shows_everything_and_touches_nothing(home, url):
+def test_dry_run_shows_everything_and_touches_nothing(home, manager, url):
     write_settings({"model": "opus"})
     before = files_under(home)
     said = ctl("setup", "--dry-run", "--hooks")
     for expected in ("Remote Control", f'"ANTHROPIC_BASE_URL": "{url}"', "cachefixd", "statusLine", "Stop"):
         assert expected in said
+    (home / "manager/calls").unlink()  # the stand-in's own record
     assert files_under(home) == before
 
 

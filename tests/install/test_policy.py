@@ -65,7 +65,7 @@ def test_with_evidence_nothing_routes_and_the_rest_installs(home, files, evidenc
         {CACHE: RULES, MACHINE: ALLOW},
     ],
 )
-def test_without_server_settings_or_with_the_administrators_consent_it_routes(files, url, state):
+def test_without_server_settings_or_with_the_administrators_consent_it_routes(files, manager, url, state):
     files(state)
     assert url in ctl("env")
     said = ctl("setup", "--dry-run")

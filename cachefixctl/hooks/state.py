@@ -24,6 +24,7 @@ _BLANK = {
     "warned_at_tokens": 0,  # the context at the guard's last warning within a turn
     "halted_ns": 0,  # when the guard last told the model to stop
     "handoff_asked": False,
+    "handoff_outdated_ns": 0,  # the modification time that its handoff had when a new one was asked for
     "handoff_loaded_ns": 0,  # the modification time that its handoff had when it was loaded
     "expiry_told": "",  # the expiry notice has been given for calls up to this time
     "expiry_pending": "",  # a notice from the start of a fork, to be shown with its first prompt

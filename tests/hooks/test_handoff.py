@@ -54,6 +54,14 @@ def test_a_reply_without_this_sessions_notes_saves_nothing_and_the_user_is_told(
     assert not session.handoff.exists()
 
 
+def test_notes_from_earlier_in_the_session_do_not_pass_for_those_asked_for(session):
+    session.stop(last_assistant_message=session.reply_with("Early notes"))
+    session.add(call(250_000)).stop()
+    assert "held no handoff" in session.stop(stop_hook_active=True, last_assistant_message="Done.").user
+    session.stop(last_assistant_message=session.reply_with("New notes"))
+    assert session.stop(stop_hook_active=True, last_assistant_message="Done.").silent
+
+
 def test_notes_that_come_unasked_are_saved_and_not_asked_for_again(session):
     answer = session.add(call(250_000)).stop(last_assistant_message=session.reply_with("Notes"))
     assert (session.handoff.read_text(), answer.model) == ("Notes\n", "")

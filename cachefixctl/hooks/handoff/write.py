@@ -49,7 +49,8 @@ def request_if_due(event: Event) -> None:
     record = _record_location(event)
     if event.fields.get("stop_hook_active"):
         # A Stop hook has already continued this turn, and doing so again could loop.
-        if record["handoff_asked"] and not written_ns and event.can_hand_off and not event.for_user:
+        unanswered = record["handoff_asked"] and written_ns in (0, record["handoff_outdated_ns"])
+        if unanswered and event.can_hand_off and not event.for_user:
             event.for_user.append(event.say("not_saved", tag=event.handoff_tag))
         return
     call = event.last_call()
@@ -59,6 +60,7 @@ def request_if_due(event: Event) -> None:
         if not event.can_hand_off:
             event.for_user.append(event.say("linked_handoff", path=path))
         elif not already_written:
+            state.update(event.session, {"handoff_outdated_ns": written_ns})
             _request(event, call.context, call.client_version)
     if written_ns:
         # The project may have become a repository since the session began.

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections import Counter
 from pathlib import Path
 
 from cachefixctl.term.layout import cell_width, width
@@ -52,9 +53,10 @@ def _fitted(table: Table, everything: bool) -> Table:
         del least[dropped], sizes[dropped]
     for _ in range(_total(sizes) - max(room, _total(least))):
         sizes[max(sizes, key=lambda column: sizes[column] - least[column])] -= 1
-    for row in cells:
-        for column, size in sizes.items():
-            row[column.heading] = _shortened(row[column.heading], size, keep_end=column.key in KEEP_THE_END)
+    for column, size in sizes.items():
+        labels = _labels({row[column.heading] for row in cells}, size, column.key in KEEP_THE_END)
+        for row in cells:
+            row[column.heading] = labels[row[column.heading]]
     written = dict(zip(shown, cells, strict=False))
     return table._replace(
         columns=[
@@ -71,6 +73,17 @@ def _total(sizes: dict[Column, int]) -> int:
 
 def _cell(column: Column, row: Row) -> str:
     return project_label(row) if column.key == "project" and "project" in row else column.cell(row)
+
+
+def _labels(texts: set[str], size: int, keep_end: bool) -> dict[str, str]:
+    """Each text's shortened form. Paths whose ends would read alike keep their starts too."""
+    labels = {text: _shortened(text, size, keep_end) for text in texts}
+    uses = Counter(labels.values())
+    for text, label in labels.items():
+        if keep_end and uses[label] > 1 and label != text:
+            start = _shortened(text, size // 2, keep_end=False).removesuffix("…")
+            labels[text] = start + _shortened(text, size - cell_width(start), keep_end=True)
+    return labels
 
 
 def _shortened(text: str, size: int, keep_end: bool) -> str:

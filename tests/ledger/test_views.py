@@ -274,7 +274,7 @@ def test_every_view_fits_80_columns(ledger, folder):
         )
         for at in (0, 9, 90_000)
     ]
-    write(folder, "f" * 36, [user("word " * 40), *calls, assistant("x", 90_001, model="gateway/" * 6)])
+    write(folder, "f" * 36, [user("word " * 40), *calls, assistant("x", 90_001, model="gateway/" * 12)])
     further = [
         ["session", "fff"],
         ["sessions", "--prompts"],
@@ -282,7 +282,16 @@ def test_every_view_fits_80_columns(ledger, folder):
     ]
     for view in (*EVERY_VIEW, *further):
         for line in ledger.text(*view, "--all").splitlines():
-            assert cell_len(line) <= 80 or " " not in line, view
+            assert cell_len(line) <= 80, view
+
+
+def test_folders_that_differ_only_at_the_start_are_told_apart(ledger, folder):
+    for root in ("home", "Users"):
+        fields = {"cwd": f"/{root}/someone/programming/a-long-organisation/backend"}
+        write(folder, root, [assistant(root, fields=fields)], project=fields["cwd"].replace("/", "-"))
+    for view in (["projects"], ["projects", "--breakdown"]):
+        labels = [line.split()[0] for line in ledger.text(*view).splitlines()[2:4]]
+        assert len(set(labels)) == 2 and all(label.endswith("backend") for label in labels)
 
 
 def test_a_narrow_terminal_loses_columns_but_keeps_the_cost(ledger, folder, monkeypatch):

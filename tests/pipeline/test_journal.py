@@ -234,7 +234,7 @@ def test_a_clock_that_jumps_back_does_not_reorder_decisions(rig, monkeypatch):
     assert not rig.api.misses
 
 
-def test_a_journal_of_format_1_replays(rig):
+def stop_and_restore_format_1(rig):
     """The fixture is what a release stored. It is never made again: later formats must migrate from it."""
     released = json.loads(Path(__file__).with_name("format-1.json").read_text())
     rig.__exit__()
@@ -242,6 +242,11 @@ def test_a_journal_of_format_1_replays(rig):
         path.unlink()
     with closing(sqlite3.connect(journal_path())) as db:
         db.executescript("\n".join(released["journal"]))
+    return released
+
+
+def test_a_journal_of_format_1_replays(rig):
+    released = stop_and_restore_format_1(rig)
     rig.configure(state={"keep_days": 1e6})
     rig.__enter__()
     rig.transport(released["asked"].encode(), released["headers"])
@@ -260,12 +265,7 @@ def test_a_kill_right_after_an_unedited_reply_loses_nothing(api, daemon):
 
 def test_the_migration_takes_out_text_that_may_no_longer_be_stored(rig):
     """Format 1 stored every reminder, such as the made-up client's first system message."""
-    released = json.loads(Path(__file__).with_name("format-1.json").read_text())
-    rig.__exit__()
-    for path in paths.state_dir().glob("journal*"):
-        path.unlink()
-    with closing(sqlite3.connect(journal_path())) as db:
-        db.executescript("\n".join(released["journal"]))
+    stop_and_restore_format_1(rig)
     before = journal_path().read_bytes().count(b"Working directory")
     rig.configure(state={"keep_days": 1e6})
     rig.__enter__()

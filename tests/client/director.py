@@ -12,6 +12,7 @@ class Director:
 
     def __init__(self):
         self._plans = []
+        self.before_reply = lambda request: None
 
     def plan(self, prompt, steps=()):
         """Return the prompt with its cue.
@@ -31,6 +32,7 @@ class Director:
         task, turn = _place(request)
         if task is None or not request.tools:
             return Reply([text("Noted.")])
+        self.before_reply(request)
         steps = self._plans[task]
         step = steps[turn] if turn < len(steps) else text(f"Finished job {task} in {turn} steps.")
         if callable(step):

@@ -8,7 +8,7 @@ import pytest
 from cachefixctl.simulator import text, tool_use
 from tests.client.harness import VERSIONS
 from tests.hooks.support import iso
-from tests.support.daemon import Daemon, ctl
+from tests.support.daemon import Daemon, ctl, wait_until
 
 WARNING = "has passed the user's limit of"
 HOLD = "so its work should move to a fresh session"
@@ -17,7 +17,17 @@ PASTED_LOG = "one more line of a long log\n" * 29_000  # just over 200k tokens
 
 
 @pytest.fixture
-def client(client):
+def client(client, director):
+    def wait_for_transcript(request):
+        """The client saves its rows in batches, which a simulated reply is quick enough to overtake."""
+        blocks = [block for message in request.messages for block in message.blocks]
+        if calls := [block.data["id"] for block in blocks if block.type == "tool_use"]:
+            folder = client.config / "projects"
+            wait_until(
+                lambda: any(calls[-1].encode() in each.read_bytes() for each in folder.rglob("*.jsonl"))
+            )
+
+    director.before_reply = wait_for_transcript
     ctl("hooks", "install")
     return client
 

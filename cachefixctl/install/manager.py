@@ -139,10 +139,14 @@ def end_process(process: psutil.Process, seconds: float) -> None:
             send()
             deadline = time.monotonic() + patience
             while time.monotonic() < deadline:
-                # A container may have nothing that reaps a finished process.
-                if not process.is_running() or process.status() == psutil.STATUS_ZOMBIE:
+                if not process.is_running() or _is_unreaped(process):
                     return
                 time.sleep(_POLL_SECONDS)
+
+
+def _is_unreaped(process: psutil.Process) -> bool:
+    """A container may have nothing that reaps a process. Its port stays open until its last thread ends."""
+    return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
 
 
 def log_file() -> Path:

@@ -5,10 +5,9 @@ from typing import Any, Literal
 
 import msgspec
 
-from cachefixctl.claude_code.file_change import FileChange, contents
+from cachefixctl.claude_code.file_change import FileChange, read_receipt
 from cachefixctl.claude_code.routing import BASE_URL
 from cachefixd.base import folders, paths
-from cachefixd.base.errors import UserError
 
 
 class Change(msgspec.Struct):
@@ -39,13 +38,8 @@ class Receipt(msgspec.Struct):
 
     @classmethod
     def read(cls) -> "Receipt":
-        try:
-            return msgspec.json.decode(contents(_path()) or b"{}", type=cls)
-        except msgspec.DecodeError as error:
-            raise UserError(
-                f"{_path()} is damaged or from a newer cachefix: {error}. Move it away and try again;"
-                " `cachefixctl setup --undo` will then remove only what it can recognise."
-            ) from error
+        if_moved = "`cachefixctl setup --undo` will then remove only what it can recognise."
+        return read_receipt(_path(), cls, if_moved)
 
     def write(self) -> None:
         FileChange.of(_path(), msgspec.json.encode(self) if self.files or self.config else None).apply()

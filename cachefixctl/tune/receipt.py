@@ -7,12 +7,11 @@ import msgspec
 from msgspec import Struct
 
 from cachefixctl.claude_code.document import Document
-from cachefixctl.claude_code.file_change import FileChange, contents
+from cachefixctl.claude_code.file_change import FileChange, read_receipt
 from cachefixctl.install import config
 from cachefixctl.tune import receipt_file
 from cachefixctl.tune.edits import Edit
 from cachefixd.base import paths
-from cachefixd.base.errors import UserError
 
 
 class Applied(Struct, kw_only=True):
@@ -43,13 +42,8 @@ class Receipt(Struct):
 
     @classmethod
     def read(cls) -> "Receipt":
-        try:
-            return msgspec.json.decode(contents(receipt_file()) or b"{}", type=cls)
-        except msgspec.DecodeError as error:
-            raise UserError(
-                f"{receipt_file()} is damaged or from a newer cachefix: {error}. Move it away and try again;"
-                " what `tune` changed must then be taken out of the settings by hand."
-            ) from error
+        if_moved = "what `tune` changed must then be taken out of the settings by hand."
+        return read_receipt(receipt_file(), cls, if_moved)
 
     def write(self) -> None:
         files = {each.file for each in self.applied}

@@ -5,7 +5,7 @@ their repair for as long as they are sent, and a repair is credited only with wh
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -17,7 +17,7 @@ from cachefixd.edits.draft import PrefixChange
 from cachefixd.edits.plan import Plan
 from cachefixd.prompt.head import loaded_size
 from cachefixd.prompt.markers import LOOKBACK, positions
-from cachefixd.prompt.parts import MessageSummary
+from cachefixd.prompt.parts import messages_size
 from cachefixd.prompt.request import SYSTEM, TOOLS, Prompt
 
 # Images are many bytes and few tokens, so the observed rate is held to that of text.
@@ -61,7 +61,7 @@ def cuts(plan: Plan, rate: float) -> Iterator[Cut]:
             loads = deferred.get(note.tool, 0) if note.type == "tool_addition" else 0
             yield Cut(number, note.extension, -(note.size + loads) * rate)
         if record.repairs:
-            kept = _messages_size(record.sent) - _messages_size(record.latest)
+            kept = messages_size(record.sent) - messages_size(record.latest)
             yield from _shared(number, record.repairs, -kept * rate)
 
 
@@ -131,7 +131,3 @@ def _deferred_sizes(plan: Plan) -> dict[str, int]:
 
 def _shared(slot: int, extensions: tuple[str, ...], tokens: float) -> Iterator[Cut]:
     return (Cut(slot, name, tokens / len(extensions)) for name in extensions)
-
-
-def _messages_size(summaries: Iterable[MessageSummary]) -> int:
-    return sum(part.size for summary in summaries for part in summary.parts)

@@ -14,7 +14,7 @@ from cachefixd.api.ttl import TTL_SECONDS
 from cachefixd.edits.draft import Draft
 from cachefixd.journal.records import Note, RequestRecord
 from cachefixd.prompt.head import loaded_size
-from cachefixd.prompt.parts import MessageSummary
+from cachefixd.prompt.parts import messages_size
 from cachefixd.prompt.request import SYSTEM, TOOLS, Prompt
 
 # Multiples of the input price. Many models read for less, which only makes repairs pay better.
@@ -107,7 +107,7 @@ def overhead_by_slot(draft: Draft, new_notes: Sequence[Note] = ()) -> Counter[in
     deferred = {tool.name: len(tool.json.data) for tool in draft.tools.sent if tool.deferred}
     for number, record in enumerate(draft.turns):
         if record.repairs:
-            added[number] += _size(record.sent) - _size(record.latest)
+            added[number] += messages_size(record.sent) - messages_size(record.latest)
         for edit in record.edits:
             if edit.source is not None:
                 added[edit.source] -= edit.saved
@@ -115,7 +115,3 @@ def overhead_by_slot(draft: Draft, new_notes: Sequence[Note] = ()) -> Counter[in
         # The model reads a deferred tool's whole definition where a note adds it.
         added[note.source] += note.size + (deferred.get(note.tool, 0) if note.type == "tool_addition" else 0)
     return +added
-
-
-def _size(summaries: tuple[MessageSummary, ...]) -> int:
-    return sum(part.size for summary in summaries for part in summary.parts)

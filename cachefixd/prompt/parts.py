@@ -52,6 +52,10 @@ class MessageSummary(msgspec.Struct, frozen=True, array_like=True, omit_defaults
     extra: Json | None = None  # its other fields, such as `output_config`
 
 
+def messages_size(summaries: tuple[MessageSummary, ...]) -> int:
+    return sum(part.size for summary in summaries for part in summary.parts)
+
+
 def text_block(text: str) -> Block:
     return {"type": "text", "text": text}
 
